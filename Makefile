@@ -21,6 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/mypy --strict --explicit-package-bases --scripts-are-modules $$(git ls-files 'templates/*.py' 'colony/cli/starters/*.py')
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_cell_imports.py cells examples/counter-cell
 
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .

@@ -22,7 +22,7 @@ import trio
 
 from benchmarks.measuring import judge, quiet_logs, resident_mb
 from colony.cell import Cell, Delivery, Emission, Replay
-from colony.cell.json_lines import JsonLines
+from colony.process.json_lines import JsonLines
 from tests.support import bridge_rogue, mcp_rogue
 from tests.support.colony import NoParams, boot
 from tests.support.harnesses import harness, start

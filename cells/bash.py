@@ -5,12 +5,17 @@ from typing import ClassVar
 import trio
 from attrs import frozen
 
-from colony.cell import CellError, ToolCell, ToolResult, at_least, param
-from colony.cell.bodies import DEFAULT_MAX_BYTES
-from colony.cell.children import Child, Sandbox, SandboxError
-from colony.cell.output import Output, transcript
-from colony.model.json import JsonObject
-from colony.model.structure import structure
+from colony.cell import (
+    DEFAULT_MAX_BYTES,
+    CellError,
+    JsonObject,
+    ToolCell,
+    ToolResult,
+    at_least,
+    param,
+    structure,
+)
+from colony.process import Child, Output, Sandbox, SandboxError, transcript
 
 # The kernel takes no longer argument.
 MAX_COMMAND_BYTES = 131_071

@@ -6,10 +6,19 @@ from typing import Literal
 import trio
 from attrs import frozen
 
-from colony.cell import CellError, Invalid, ToolCell, ToolResult, at_least, not_empty, param
-from colony.cell.workspace import MAX_READ_BYTES, WorkspaceParams, entry
-from colony.model.json import JsonObject, dumps
-from colony.model.structure import structure
+from colony.cell import (
+    CellError,
+    Invalid,
+    JsonObject,
+    ToolCell,
+    ToolResult,
+    at_least,
+    dumps,
+    not_empty,
+    param,
+    structure,
+)
+from colony.toolkit.workspace import MAX_READ_BYTES, WorkspaceParams, entry
 
 _BOM = "\ufeff"
 

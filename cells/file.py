@@ -13,18 +13,20 @@ from colony.cell import (
     CellError,
     Delivery,
     Invalid,
+    Json,
+    JsonObject,
     Replay,
     ToolCell,
     ToolResult,
     arguments,
     at_least,
+    dumps_sorted,
     not_empty,
     param,
+    structure,
     turns,
 )
-from colony.cell.workspace import Entry, WorkspaceParams, entry
-from colony.model.json import Json, JsonObject, dumps_sorted
-from colony.model.structure import structure
+from colony.toolkit.workspace import Entry, WorkspaceParams, entry
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "symlink"}
 

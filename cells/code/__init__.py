@@ -18,13 +18,13 @@ from colony.cell import (
     Emission,
     Invalid,
     Replay,
+    Stopwatch,
     at_least,
     not_empty,
     param,
     result_turn,
 )
-from colony.cell.bodies import Stopwatch
-from colony.cell.children import Sandbox, SandboxError
+from colony.process import Sandbox, SandboxError
 
 LOGGED_STDERR_BYTES = 8192
 

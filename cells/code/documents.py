@@ -3,11 +3,17 @@
 import orjson
 
 from cells.code.worker import MAX_STDOUT_BYTES, Run
-from colony.cell import CellError, Delivery, Emission
-from colony.cell.bodies import DEFAULT_MAX_BYTES
-from colony.cell.output import transcript
-from colony.model.contract import Contract
-from colony.model.json import Json, JsonObject, type_name
+from colony.cell import (
+    DEFAULT_MAX_BYTES,
+    CellError,
+    Contract,
+    Delivery,
+    Emission,
+    Json,
+    JsonObject,
+    type_name,
+)
+from colony.process import transcript
 
 _WITHHELD = {"script_inline", "script_path", "auth", "auth_ref", "token", "secret", "password"}
 _WITHHELD_ENDINGS = ("_key", "_token", "_secret", "_password")

@@ -9,8 +9,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from colony.cell import standalone
-from colony.cell.children import Child, Children, Sandbox
+from colony.process import Child, Children, Sandbox, standalone
 
 MAX_WORKERS = 512
 DESCRIPTORS_PER_WORKER = 4

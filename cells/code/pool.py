@@ -7,8 +7,7 @@ from attrs import frozen
 
 from cells.code.forks import ForkServer
 from cells.code.worker import Gone, Run, Worker
-from colony.cell.children import Sandbox, SandboxError, to_the_end
-from colony.cell.sandbox.plan import Plan
+from colony.process import Plan, Sandbox, SandboxError, to_the_end
 
 START_SECONDS = 60
 

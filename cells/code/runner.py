@@ -20,8 +20,7 @@ from functools import partial
 from types import CodeType, ModuleType
 
 from cells.code import wire
-from colony.cell import lineage
-from colony.cell.sandbox import confine
+from colony.process import forked
 
 _FILES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 _register_at_exit = atexit.register
@@ -36,19 +35,19 @@ def work(server: int, run: int, control: int, stdout: int, stderr: int) -> None:
         os.set_inheritable(fd, False)
     os.set_inheritable(control, False)
     plan, env, mode, marker, path, source, compiled = marshal.loads(_read_frame(control))
-    lineage.mark(run, restricted=plan is not None)
+    forked.mark(run, restricted=plan is not None)
     if mode != "cold":
         # A batch process does not push the daemon off its core each time a message wakes it.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     try:
-        waived = confine.enter(plan) if plan else []
-    except confine.SandboxError as error:
+        waived = forked.enter(plan) if plan else []
+    except forked.SandboxError as error:
         _write(stdout, wire.frame(marshal.dumps((str(error), [], None))))
         return
-    confine.die_with(server)
+    forked.die_with(server)
     if mode == "warm":
-        confine.prctl(confine.PR_SET_CHILD_SUBREAPER, 1)
+        forked.adopt_orphans()
     _look_like_python(env, path)
     script = Script(path, source, compiled)
     _write(stdout, wire.frame(marshal.dumps((None, waived, script.newly_compiled))))

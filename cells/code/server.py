@@ -1,7 +1,7 @@
 """The fork server: a process that has started Python once, so that no message has to.
 
 It is given descriptors and nothing else. Scripts, params, messages and the daemon's environment
-go straight to a worker, so no worker inherits another's. Runs through `colony.cell.standalone`.
+go straight to a worker, so no worker inherits another's. Runs through `colony.process.standalone`.
 """
 
 import gc
@@ -13,7 +13,7 @@ import sys
 from contextlib import suppress
 
 from cells.code import runner, wire
-from colony.cell import lineage
+from colony.process import forked
 
 # Nearly every script imports these. More would make each fork slower.
 PRELOADED = ("json", "re", "datetime", "math", "time")
@@ -88,7 +88,7 @@ class Server:
         while self._controls and (
             ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         ):
-            lineage.end(self._run, ended.si_pid)
+            forked.end(self._run, ended.si_pid)
             status = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
             with self._controls.pop(ended.si_pid) as control, suppress(OSError):
                 if control.fileno() in self._watched:

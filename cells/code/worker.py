@@ -18,9 +18,8 @@ import trio
 
 from cells.code import wire
 from cells.code.forks import ForkServer
-from colony.cell.bodies import DEFAULT_MAX_BYTES
-from colony.cell.output import CHUNK, Output
-from colony.cell.sandbox.plan import Plan
+from colony.cell import DEFAULT_MAX_BYTES
+from colony.process import Output, Plan
 
 MAX_STDOUT_BYTES = 64 * 1024 * 1024
 STOP_SECONDS = 10
@@ -72,7 +71,7 @@ class Worker:
         while reply.total < size:
             await trio.lowlevel.wait_readable(self._stdout)
             if not reply.read(self._stdout):
-                (said := Output(CHUNK)).read(self._stderr)
+                (said := Output(65_536)).read(self._stderr)
                 cause = said.head.decode(errors="replace") or "it was killed, or ran out of memory"
                 raise OSError(f"the process ended before it was ready: {cause}")
             size = wire.HEADER_BYTES + int.from_bytes(reply.head[: wire.HEADER_BYTES])

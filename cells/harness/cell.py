@@ -17,16 +17,18 @@ from colony.cell import (
     Delivery,
     Emission,
     Invalid,
+    JsonObject,
     Lifetime,
     QueryTimeout,
     Replay,
+    dumps,
     result_turn,
+    structure,
+    suggestion,
     text_turn,
     turns,
 )
-from colony.cell.bridge import apply_update, named_call
-from colony.model.json import JsonObject, dumps
-from colony.model.structure import structure, suggestion
+from colony.toolkit.bridge import apply_update, named_call
 
 CALLS: dict[str, type[About]] = {
     "start_task": Start,

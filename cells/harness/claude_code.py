@@ -5,7 +5,7 @@ import math
 from attrs import frozen
 
 from cells.harness.params import Params, Start
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import Json, JsonObject, dumps
 
 # Linux refuses one argument of 128 KiB.
 LONGEST_ARGUMENT_BYTES = 100_000

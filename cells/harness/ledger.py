@@ -8,8 +8,8 @@ import apsw
 import orjson
 from attrs import field, frozen
 
-from colony.cell.bridge import timestamp
-from colony.model.json import JsonObject, dumps
+from colony.cell import JsonObject, dumps
+from colony.toolkit.bridge import timestamp
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS harness_tasks (

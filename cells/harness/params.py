@@ -7,8 +7,8 @@ from typing import Literal
 from attrs import field, frozen
 
 from colony.cell import at_least, not_empty, param
-from colony.cell.bridge import duration
-from colony.cell.sandbox import Sandbox
+from colony.process import Sandbox
+from colony.toolkit.bridge import duration
 
 
 def _option_value(value: str) -> str | None:

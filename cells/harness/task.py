@@ -11,11 +11,19 @@ from cells.harness import claude_code, ledger
 from cells.harness.claude_code import Result, text_of
 from cells.harness.ledger import Outcome
 from cells.harness.params import Answer, Params, Start
-from colony.cell import CellContext, CellError, Emission, text_turn
-from colony.cell.bodies import Stopwatch
-from colony.cell.bridge import Frames, LastWords, conceal, secrets_in, start_failure
-from colony.cell.children import Child, SandboxError
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import (
+    CellContext,
+    CellError,
+    Emission,
+    Json,
+    JsonObject,
+    Stopwatch,
+    dumps,
+    redact,
+    secrets_in,
+    text_turn,
+)
+from colony.process import Child, Frames, LastWords, SandboxError, start_failure
 
 MOST_OPEN_QUESTIONS = 100
 
@@ -51,7 +59,7 @@ class Task:
         }
         if self._result:
             facts |= {"num_turns": self._result.num_turns, "cost_usd": self._result.cost}
-        return evolve(outcome, text=conceal(outcome.text, self._secrets), facts=facts)
+        return evolve(outcome, text=redact(outcome.text, self._secrets), facts=facts)
 
     def stop(self, verdict: Outcome) -> None:
         self._verdict = self._verdict or verdict
@@ -76,7 +84,7 @@ class Task:
 
     async def _supervise(self) -> Outcome:
         params, last_words = self._params, LastWords(self._secrets)
-        frames = Frames(self._child.stdout, self._context)
+        frames = Frames(self._child.stdout, self._context.log)
         self._patience.deadline = trio.current_time() + params.startup_timeout_ms / 1000
         async with trio.open_nursery() as nursery:
             nursery.start_soon(last_words.drain, self._child.stderr)
@@ -186,5 +194,5 @@ class Task:
 
     async def _emit(self, event: str, hop: JsonObject, text: str) -> None:
         hop = {"harness_event": event, "task_id": self.id, "session_id": self._session_id, **hop}
-        body = {"messages": [text_turn("assistant", conceal(text, self._secrets))]}
+        body = {"messages": [text_turn("assistant", redact(text, self._secrets))]}
         await self._context.emit(Emission(ledger.known(hop), body, self._params.emit_to))

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from attrs import Factory, define
 
 from cells.llm.failures import bad_reply
-from colony.cell import text_turn
-from colony.cell.http import member
-from colony.model.json import Json, JsonObject, dumps, dumps_sorted
+from colony.cell import Json, JsonObject, dumps, dumps_sorted, text_turn
+from colony.toolkit.http import member
 
 # Hosted models mark citations with private-use characters, which no client can show.
 MARK_OPENS, MARK_CLOSES = "\ue200", "\ue201"

@@ -21,12 +21,21 @@ from cells.llm.params import Params
 from cells.llm.prompt import Called, Prompt, read_images, read_turns, with_images
 from cells.llm.provider import Exchange
 from cells.llm.tokens import Tokens, hide
-from colony.cell import Cell, Delivery, Emission, Invalid, Lifetime, Replay
-from colony.cell.bodies import Stopwatch
-from colony.cell.bridge import secrets_in
-from colony.cell.http import new_client
-from colony.model.ids import new_id
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import (
+    Cell,
+    Delivery,
+    Emission,
+    Invalid,
+    Json,
+    JsonObject,
+    Lifetime,
+    Replay,
+    Stopwatch,
+    dumps,
+    new_id,
+    secrets_in,
+)
+from colony.toolkit.http import new_client
 
 
 @frozen

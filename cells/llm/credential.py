@@ -14,10 +14,9 @@ from attrs import Factory, define
 from cells.llm.answer import new_call_id
 from cells.llm.failures import Failure, bad_input
 from cells.llm.params import Params
-from colony.cell import CellContext, Delivery, Emission, turns
-from colony.cell.http import token_fault
-from colony.cell.sealed import BadBox, Recipient
-from colony.model.json import Json, JsonObject, dumps_sorted
+from colony.cell import CellContext, Delivery, Emission, Json, JsonObject, dumps_sorted, turns
+from colony.toolkit.http import token_fault
+from colony.toolkit.sealed import BadBox, Recipient
 
 Job = TypeVar("Job")
 

@@ -6,15 +6,12 @@ A `Failure` holds the provider's words whole, so it may hold a key. Only `report
 import re
 from typing import Literal
 
-from colony.cell.bridge import conceal
-from colony.model.json import Json, JsonObject
+from colony.cell import Json, JsonObject, redact
 
 Source = Literal["parse", "translate", "wire"]
 
 _LONGEST = {"detail": 1000}
 _LONGEST_OTHER = 500
-# Blanking a key such as "x" would garble every text, and hide nothing.
-_SHORTEST_KEY = 4
 
 _BY_STATUS = {
     401: ("auth", "unauthorized"),
@@ -35,9 +32,8 @@ class Failure(Exception):
         self.facts: JsonObject = {"source": source, "detail": detail, **facts}
 
     def report(self, secrets: list[str]) -> JsonObject:
-        secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_KEY]
         return {
-            key: _cut(conceal(fact, secrets), _LONGEST.get(key, _LONGEST_OTHER))
+            key: _cut(redact(fact, secrets), _LONGEST.get(key, _LONGEST_OTHER))
             if isinstance(fact, str) and key not in ("source", "kind")
             else fact
             for key, fact in self.facts.items()

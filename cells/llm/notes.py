@@ -9,8 +9,8 @@ import apsw
 import orjson
 
 from cells.llm.answer import Call, new_call_id
-from colony.cell.db import NOTES
-from colony.model.json import JsonObject, dumps
+from colony.cell import JsonObject, dumps
+from colony.toolkit.tables import NOTES
 
 CALLS_KEPT = 4096
 

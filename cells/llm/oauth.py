@@ -17,9 +17,9 @@ from attrs import field, frozen
 from cells.llm.answer import string
 from cells.llm.failures import Failure, error_in, words
 from cells.llm.params import Params
-from colony.cell import CellError, http
-from colony.cell.workspace import entry
-from colony.model.json import JsonObject
+from colony.cell import CellError, JsonObject
+from colony.toolkit import http
+from colony.toolkit.workspace import entry
 
 TOKEN_ENDPOINT = "https://auth.openai.com/oauth/token"
 CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"

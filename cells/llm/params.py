@@ -5,8 +5,8 @@ from typing import Any, Literal
 from attrs import frozen
 
 from colony.cell import Invalid, at_least, not_empty, param
-from colony.cell.bridge import duration
-from colony.cell.http import token_fault, url_fault
+from colony.toolkit.bridge import duration
+from colony.toolkit.http import token_fault, url_fault
 
 API_URL = "https://api.openai.com/v1"
 SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"

@@ -9,8 +9,7 @@ import trio
 from attrs import frozen
 
 from cells.llm.failures import Failure, bad_input, untranslatable
-from colony.cell import CellContext
-from colony.model.json import Json, JsonObject
+from colony.cell import CellContext, Json, JsonObject
 
 MAX_IMAGE_BYTES = 64 * 1024 * 1024
 

@@ -15,8 +15,8 @@ from cells.llm.failures import Failure
 from cells.llm.oauth import Login, Subscription
 from cells.llm.params import Params
 from cells.llm.reading import MAX_STREAM_BYTES, Reader
-from colony.cell import http
-from colony.model.json import JsonObject
+from colony.cell import JsonObject
+from colony.toolkit import http
 
 ORIGINATOR = "codex_cli_rs"
 CLIENT_VERSION = "0.117.0"

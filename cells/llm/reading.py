@@ -13,8 +13,8 @@ from typing import Protocol
 import orjson
 
 from cells.llm.failures import Failure, bad_reply
-from colony.cell.http import MAX_REPLY_BYTES, TooLarge
-from colony.model.json import Json, JsonObject
+from colony.cell import Json, JsonObject
+from colony.toolkit.http import MAX_REPLY_BYTES, TooLarge
 
 # Each token comes wrapped in some hundred bytes.
 MAX_STREAM_BYTES = 4 * MAX_REPLY_BYTES

@@ -6,8 +6,8 @@ from cells.llm import failures
 from cells.llm.answer import Answer, Call, arguments_text, objects, string
 from cells.llm.params import Params
 from cells.llm.prompt import Called, Prompt, Returned, Said, Turn
-from colony.cell.http import member
-from colony.model.json import JsonObject
+from colony.cell import JsonObject
+from colony.toolkit.http import member
 
 PATH = "/responses"
 

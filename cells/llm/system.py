@@ -11,9 +11,8 @@ from attrs import Factory, define
 
 from cells.llm.failures import bad_input, untranslatable
 from cells.llm.params import Params
-from colony.cell import Invalid
-from colony.cell.seeds import read_seed
-from colony.model.json import Json, JsonObject, dumps, dumps_sorted, is_storable
+from colony.cell import Invalid, Json, JsonObject, dumps, dumps_sorted, is_storable
+from colony.toolkit.seeds import read_seed
 
 Leaves = dict[str, str]  # path to the leaf as JSON
 

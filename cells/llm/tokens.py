@@ -1,18 +1,15 @@
 """The answer as it is written, for whoever watches `/colony/events`."""
 
 from cells.llm.answer import MARK_CLOSES, MARK_OPENS, clean
-from colony.cell import CellContext, Message
-from colony.cell.bridge import conceal
+from colony.cell import CellContext, Message, redact
 
 # An event past 4 KiB is cut, and a character can take six bytes in JSON.
 _CHARACTERS_PER_EVENT = 512
-# Servers that want no key are given a word such as "ollama", which an answer may well use.
-_SHORTEST_KEY = 8
 
 
 def hide(text: str, secrets: list[str]) -> str:
     """An answer's text without the keys."""
-    return conceal(text, [secret for secret in secrets if len(secret) >= _SHORTEST_KEY])
+    return redact(text, secrets, keep_words=True)
 
 
 class Tokens:

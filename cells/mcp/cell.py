@@ -16,16 +16,18 @@ from colony.cell import (
     CellError,
     Delivery,
     Emission,
+    JsonObject,
     Lifetime,
     Replay,
+    Stopwatch,
+    dumps,
+    redact,
     result_turn,
+    structure,
     turns,
 )
-from colony.cell.backoff import Outage
-from colony.cell.bodies import Stopwatch
-from colony.cell.bridge import apply_update, conceal, named_call
-from colony.model.json import JsonObject, dumps
-from colony.model.structure import structure
+from colony.toolkit.backoff import Outage
+from colony.toolkit.bridge import apply_update, named_call
 
 LIST_TOOLS = "__list_tools__"
 
@@ -85,7 +87,7 @@ class McpCell(Cell[Params]):
             raise CellError("provider_timeout", silence.reason) from None
         except (Outage, CallRefused) as error:
             raise CellError("mcp_error", str(error)) from None
-        return {"messages": [result_turn(conceal(dumps(result), self.params.secrets), call_id)]}
+        return {"messages": [result_turn(redact(dumps(result), self.params.secrets), call_id)]}
 
 
 def _read_call(body: JsonObject) -> tuple[str, JsonObject, str]:

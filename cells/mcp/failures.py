@@ -1,6 +1,6 @@
 """How a request to an MCP server can fail, besides a plain `Outage`."""
 
-from colony.cell.backoff import Outage
+from colony.toolkit.backoff import Outage
 
 
 class CallRefused(Exception):

@@ -16,10 +16,9 @@ import trio
 from cells.mcp import tools
 from cells.mcp.failures import CallRefused, SessionLost, Silent
 from cells.mcp.params import Params
-from colony.cell import CellContext, QueryTimeout
-from colony.cell.backoff import Backoff, Outage
-from colony.cell.bridge import timestamp
-from colony.model.json import JsonObject
+from colony.cell import CellContext, JsonObject, QueryTimeout
+from colony.toolkit.backoff import Backoff, Outage
+from colony.toolkit.bridge import timestamp
 
 if TYPE_CHECKING:
     from cells.mcp.session import Session

@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, urlsplit
 from attrs import field, frozen
 
 from cells.mcp.tools import ToolFormat
-from colony.cell import Invalid, param
-from colony.cell.bridge import duration, secrets_in
-from colony.cell.http import token_fault, url_fault
-from colony.cell.sandbox import Sandbox
+from colony.cell import Invalid, param, secrets_in
+from colony.process import Sandbox
+from colony.toolkit.bridge import duration
+from colony.toolkit.http import token_fault, url_fault
 
 
 @frozen

@@ -15,9 +15,8 @@ from pydantic import RootModel, ValidationError
 from cells.mcp.failures import CallRefused, SessionLost
 from cells.mcp.params import Params
 from cells.mcp.transports import Wire, http_wire, stdio_wire
-from colony.cell import CellContext
-from colony.cell.backoff import Outage
-from colony.model.json import JsonObject
+from colony.cell import CellContext, JsonObject
+from colony.toolkit.backoff import Outage
 
 T = TypeVar("T")
 

@@ -9,8 +9,7 @@ import apsw
 import orjson
 from attrs import frozen
 
-from colony.cell import Address
-from colony.model.json import JsonObject, dumps
+from colony.cell import Address, JsonObject, dumps
 
 ToolFormat = Literal["mcp", "chat_completions", "responses"]
 

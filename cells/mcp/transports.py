@@ -16,11 +16,10 @@ from mcp_types import jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from cells.mcp.params import Params
-from colony.cell import CellContext
-from colony.cell.backoff import Outage
-from colony.cell.bridge import Frames, LastWords, conceal, start_failure
-from colony.cell.children import Child, SandboxError
-from colony.cell.http import MAX_REPLY_BYTES, retry_after, ssl_context
+from colony.cell import CellContext, redact
+from colony.process import Child, Frames, LastWords, SandboxError, start_failure
+from colony.toolkit.backoff import Outage
+from colony.toolkit.http import MAX_REPLY_BYTES, retry_after, ssl_context
 
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, trio.BrokenResourceError)
 
@@ -34,7 +33,7 @@ class Wire:
 
     def quote(self, said: str) -> str:
         """The server's own words, fit to show."""
-        return conceal(said, self.secrets)[:2000]
+        return redact(said, self.secrets)[:2000]
 
 
 @asynccontextmanager
@@ -84,7 +83,7 @@ async def stdio_wire(
 async def _read(
     child: Child, context: CellContext, heard: ObjectSendStream[SessionMessage | Exception]
 ) -> None:
-    frames = Frames(child.stdout, context)
+    frames = Frames(child.stdout, context.log)
     with suppress(*_GONE):
         async for frame in frames:
             try:

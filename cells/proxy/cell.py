@@ -18,17 +18,18 @@ from colony.cell import (
     CellError,
     Delivery,
     Emission,
+    Json,
+    JsonObject,
     Lifetime,
     QueryTimeout,
     Replay,
+    Role,
+    last_assistant_text,
+    structure,
 )
-from colony.cell.backoff import Backoff, Outage
-from colony.cell.bodies import last_assistant_text
-from colony.cell.bridge import apply_update
-from colony.cell.http import new_client, url_fault
-from colony.model.json import Json, JsonObject
-from colony.model.message import Role
-from colony.model.structure import structure
+from colony.toolkit.backoff import Backoff, Outage
+from colony.toolkit.bridge import apply_update
+from colony.toolkit.http import new_client, url_fault
 
 PLATFORMS: dict[str, type[Platform[Any]]] = {"telegram": Telegram, "slack": Slack}
 # Other chats wait behind a throttled one, so one part is held no longer than this.

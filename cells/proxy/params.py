@@ -5,8 +5,8 @@ from typing import Literal
 from attrs import frozen
 
 from colony.cell import Invalid, not_empty, param
-from colony.cell.bridge import duration
-from colony.cell.http import token_fault, url_fault
+from colony.toolkit.bridge import duration
+from colony.toolkit.http import token_fault, url_fault
 
 
 def _token(value: str) -> str | None:

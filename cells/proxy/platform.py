@@ -6,10 +6,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 import httpx
 import trio
 
-from colony.cell import CellContext
-from colony.cell.backoff import Backoff, Outage
-from colony.cell.http import FAILURES, Reply, describe, request, scrub
-from colony.model.json import Json, JsonObject
+from colony.cell import CellContext, Json, JsonObject, redact
+from colony.toolkit.backoff import Backoff, Outage
+from colony.toolkit.http import FAILURES, Reply, describe, request
 
 P = TypeVar("P")
 
@@ -52,7 +51,7 @@ class Platform(ABC, Generic[P]):
 
     def quote(self, said: Json) -> str:
         """The service's own words, fit to show."""
-        return scrub(str(said), *self.secrets)[:300]
+        return redact(str(said), self.secrets)[:300]
 
 
 def member(value: Json, key: str) -> JsonObject:

@@ -21,10 +21,9 @@ from trio_websocket import (
 
 from cells.proxy.params import SlackParams
 from cells.proxy.platform import Platform, Refused, member
-from colony.cell import Emission, text_turn
-from colony.cell.backoff import Backoff, Outage
-from colony.cell.http import retry_after, ssl_context
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import Emission, Json, JsonObject, dumps, text_turn
+from colony.toolkit.backoff import Backoff, Outage
+from colony.toolkit.http import retry_after, ssl_context
 
 SHORTEST_SOUND_CONNECTION_SECONDS = 5
 # Errors of the Web API that only a person can cure.

@@ -13,10 +13,9 @@ import trio
 
 from cells.proxy.params import TelegramParams
 from cells.proxy.platform import Platform, Refused, member
-from colony.cell import Emission, text_turn
-from colony.cell.backoff import Backoff, Outage
-from colony.cell.http import Reply, retry_after
-from colony.model.json import Json, JsonObject
+from colony.cell import Emission, Json, JsonObject, text_turn
+from colony.toolkit.backoff import Backoff, Outage
+from colony.toolkit.http import Reply, retry_after
 
 # Telegram keeps an update for a day, and picks a random next id after a silent week. An offset of
 # this age confirms nothing any more, and might swallow a lower id.

@@ -13,10 +13,9 @@ from cells.store.canonical import derive, key, norm, rederive
 from cells.store.operation import Operation, Result
 from cells.store.params import Binding, Params
 from cells.store.rows import json_rows, scan
-from colony.cell import CellError, Invalid, at_least, between, param
-from colony.cell.seeds import quoted
-from colony.cell.tables import find_table, stop_if_cancelled
-from colony.model.json import dumps_sorted
+from colony.cell import CellError, Invalid, at_least, between, dumps_sorted, param
+from colony.toolkit.seeds import quoted
+from colony.toolkit.tables import find_table, stop_if_cancelled
 
 MAX_PAIRS = 100_000
 

@@ -21,11 +21,18 @@ from cells.store.rows import NARROW_IT
 from cells.store.search import Search
 from cells.store.similar import Similar
 from cells.store.traverse import Traverse
-from colony.cell import CellContext, CellError, Delivery, Invalid, QueryTimeout
-from colony.cell.bodies import Stopwatch
-from colony.cell.tables import MAX_RESULT_BYTES, require_owner, snapshot, too_large
-from colony.model.json import Json
-from colony.model.structure import structure, suggestion
+from colony.cell import (
+    CellContext,
+    CellError,
+    Delivery,
+    Invalid,
+    Json,
+    QueryTimeout,
+    Stopwatch,
+    structure,
+    suggestion,
+)
+from colony.toolkit.tables import MAX_RESULT_BYTES, require_owner, snapshot, too_large
 
 OPERATIONS: dict[str, type[Operation]] = {
     "insert": Insert,

@@ -8,9 +8,9 @@ import apsw
 
 from cells.store.params import Binding
 from cells.store.rows import scan
-from colony.cell.seeds import ensure_table, quoted
-from colony.cell.tables import Table, find_table
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import Json, JsonObject, dumps
+from colony.toolkit.seeds import ensure_table, quoted
+from colony.toolkit.tables import Table, find_table
 
 _MARKED_LETTER = re.compile("[a-z][\u0300-\u036f]")
 

@@ -9,10 +9,20 @@ import orjson
 from cells.store import shape
 from cells.store.calls import FAILURES, Calls, Outcome
 from cells.store.params import Params
-from colony.cell import Cell, Delivery, Emission, Invalid, Lifetime, Replay, result_turn, turns
-from colony.cell.bodies import Stopwatch
-from colony.cell.tables import require_owner
-from colony.model.json import Json, JsonObject
+from colony.cell import (
+    Cell,
+    Delivery,
+    Emission,
+    Invalid,
+    Json,
+    JsonObject,
+    Lifetime,
+    Replay,
+    Stopwatch,
+    result_turn,
+    turns,
+)
+from colony.toolkit.tables import require_owner
 
 # These end a tool loop. Every other error is a result that the caller is expected to read.
 _FATAL = ("invalid_input", "query_timeout", "write_denied")

@@ -6,11 +6,9 @@ from typing import ClassVar, Literal
 
 from attrs import frozen
 
-from colony.cell import Invalid
-from colony.cell.seeds import to_sql
-from colony.cell.tables import Table
-from colony.model.json import Json, type_name
-from colony.model.structure import suggestion
+from colony.cell import Invalid, Json, suggestion, type_name
+from colony.toolkit.seeds import to_sql
+from colony.toolkit.tables import Table
 
 Values = tuple[Json, ...]  # each as `to_sql` gives it
 

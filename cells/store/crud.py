@@ -9,10 +9,9 @@ from cells.store.canonical import with_targets
 from cells.store.clauses import Where
 from cells.store.operation import Operation, Query, Result
 from cells.store.params import ColumnType, Params, check_table
-from colony.cell import CellError, Invalid, not_empty, param
-from colony.cell.seeds import ensure_table, insert_sql, to_sql
-from colony.cell.tables import content_tables, find_table
-from colony.model.json import Json
+from colony.cell import CellError, Invalid, Json, not_empty, param
+from colony.toolkit.seeds import ensure_table, insert_sql, to_sql
+from colony.toolkit.tables import content_tables, find_table
 
 
 @frozen(kw_only=True)

@@ -10,7 +10,7 @@ from cells.store.clauses import Order, Values, Where
 from cells.store.params import Params
 from cells.store.rows import json_rows
 from colony.cell import Invalid
-from colony.cell.tables import Table
+from colony.toolkit.tables import Table
 
 _ALL_ROWS = 2**63 - 1
 

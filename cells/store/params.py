@@ -8,10 +8,8 @@ from typing import ClassVar, Literal
 
 from attrs import frozen
 
-from colony.cell import Invalid, at_least, not_empty, param
-from colony.cell.db import RUNTIME_TABLES
-from colony.model.json import Json
-from colony.model.structure import structure
+from colony.cell import Invalid, Json, at_least, not_empty, param, structure
+from colony.toolkit.tables import RUNTIME_TABLES
 
 ColumnType = Literal["text", "int", "json"]
 

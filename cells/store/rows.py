@@ -11,8 +11,8 @@ import apsw
 import orjson
 
 from cells.store.clauses import Values
-from colony.cell.tables import MAX_RESULT_BYTES, Table, stop_if_cancelled, too_large
-from colony.model.json import Json, dumps
+from colony.cell import Json, dumps
+from colony.toolkit.tables import MAX_RESULT_BYTES, Table, stop_if_cancelled, too_large
 
 BATCH_ROWS = 2000
 NARROW_IT = "ask for fewer rows or columns, or page with where, order_by and limit"

@@ -11,8 +11,8 @@ from attrs import frozen
 from cells.store.operation import Query, Result
 from cells.store.params import Binding, Params
 from colony.cell import CellError
-from colony.cell.seeds import column_names, quoted
-from colony.cell.tables import Table, find_table
+from colony.toolkit.seeds import column_names, quoted
+from colony.toolkit.tables import Table, find_table
 
 TOKENIZER = "meclaw_stem_v1"
 

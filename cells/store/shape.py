@@ -9,8 +9,8 @@ from cells.store.params import Params, check_table
 from cells.store.rows import register_functions
 from cells.store.search import ensure_index, register_tokenizer
 from colony.cell import Invalid
-from colony.cell.seeds import Seed, ensure_table, load_seed, quoted, read_seed, seed_files
-from colony.cell.tables import find_table
+from colony.toolkit.seeds import Seed, ensure_table, load_seed, quoted, read_seed, seed_files
+from colony.toolkit.tables import find_table
 
 
 def open_db(connection: apsw.Connection, params: Params) -> None:

@@ -10,9 +10,8 @@ from attrs import frozen
 from cells.store.operation import Query, Result
 from cells.store.params import Params
 from cells.store.rows import BATCH_ROWS, scan
-from colony.cell import CellError, Invalid
-from colony.cell.tables import Table, find_table
-from colony.model.json import dumps
+from colony.cell import CellError, Invalid, dumps
+from colony.toolkit.tables import Table, find_table
 
 _BATCH_BYTES = 512 * 1024
 

@@ -13,10 +13,9 @@ from cells.store.clauses import Where
 from cells.store.operation import Operation, Result
 from cells.store.params import Params
 from cells.store.rows import NARROW_IT, scan
-from colony.cell import Invalid, between, not_empty, param
-from colony.cell.seeds import to_sql
-from colony.cell.tables import MAX_RESULT_BYTES, Table, find_table, too_large
-from colony.model.json import Json, JsonObject, dumps, dumps_sorted
+from colony.cell import Invalid, Json, JsonObject, between, dumps, dumps_sorted, not_empty, param
+from colony.toolkit.seeds import to_sql
+from colony.toolkit.tables import MAX_RESULT_BYTES, Table, find_table, too_large
 
 
 @frozen(kw_only=True)

@@ -15,11 +15,20 @@ from cells.subcolony import frames, ledger
 from cells.subcolony.child import ChildLink
 from cells.subcolony.params import ChildParams, Params, RemoteParams
 from cells.subcolony.remote import RemoteLink
-from colony.cell import Cell, CellContext, CellError, Delivery, Emission, Invalid, Lifetime, Replay
-from colony.cell.bridge import apply_update
-from colony.cell.jetstream import missing_extra
-from colony.model.json import JsonObject
-from colony.model.structure import structure
+from colony.cell import (
+    Cell,
+    CellContext,
+    CellError,
+    Delivery,
+    Emission,
+    Invalid,
+    JsonObject,
+    Lifetime,
+    Replay,
+    structure,
+)
+from colony.jetstream import missing_extra
+from colony.toolkit.bridge import apply_update
 
 
 class Link(Protocol):

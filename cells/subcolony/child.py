@@ -14,12 +14,19 @@ from attrs import define, field
 from cells.subcolony import frames
 from cells.subcolony.params import ChildParams
 from cells.subcolony.strays import Strays
-from colony.cell import CellContext, CellError, Delivery, Emission
-from colony.cell.backoff import FIRST_SECONDS, Backoff, Outage
-from colony.cell.bridge import Frames, LastWords, conceal, secrets_in, start_failure
-from colony.cell.children import Child
-from colony.cell.json_lines import MAX_LINE_BYTES
-from colony.model.json import JsonObject, dumps, is_storable
+from colony.cell import (
+    CellContext,
+    CellError,
+    Delivery,
+    Emission,
+    JsonObject,
+    dumps,
+    is_storable,
+    redact,
+    secrets_in,
+)
+from colony.process import MAX_LINE_BYTES, Child, Frames, LastWords, start_failure
+from colony.toolkit.backoff import FIRST_SECONDS, Backoff, Outage
 
 SHORTEST_SOUND_LIFE_SECONDS = 5
 
@@ -102,7 +109,7 @@ class ChildLink:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(last_words.drain, child.stderr)
                 nursery.start_soon(_sweep, child)
-                output, code = Frames(child.stdout, self._context), "subcolony_unavailable"
+                output, code = Frames(child.stdout, self._context.log), "subcolony_unavailable"
                 try:
                     if await self._greeting(output):
                         code = "subcolony_gone"
@@ -129,7 +136,7 @@ class ChildLink:
             if frame.get("v") != frames.VERSION:
                 text = f"the child does not speak version {frames.VERSION} of the bridge"
                 raise CellError("protocol_mismatch", text)
-            version = conceal(str(frame.get("version")), self._secrets)[:100]
+            version = redact(str(frame.get("version")), self._secrets)[:100]
             self._context.log.info("child is ready", version=version)
             self._context.healthy()
             return True
@@ -215,7 +222,7 @@ def _first(error: CellError | BaseExceptionGroup[CellError]) -> CellError:
 
 def _without(secrets: list[str], frame: JsonObject) -> JsonObject:
     try:
-        cleaned: JsonObject = orjson.loads(conceal(dumps(frame), secrets))
+        cleaned: JsonObject = orjson.loads(redact(dumps(frame), secrets))
     except orjson.JSONDecodeError:
         detail = "the frame holds a secret outside any string"
         turn = {"turn_id": frames.turn_of(frame)}

@@ -1,7 +1,6 @@
 """Messages into the frames of a JSON bridge, and frames back into emissions. No I/O."""
 
-from colony.cell import CellError, Delivery, Emission, text_turn
-from colony.model.json import JsonObject, dumps
+from colony.cell import CellError, Delivery, Emission, JsonObject, dumps, text_turn
 
 VERSION = 1
 

@@ -10,9 +10,7 @@ from typing import Any
 import apsw
 import orjson
 
-from colony.cell import Emission
-from colony.model.ids import new_id
-from colony.model.json import Json, dumps
+from colony.cell import Emission, Json, dumps, new_id
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS requests (

@@ -8,8 +8,8 @@ from typing import Literal
 from attrs import frozen
 
 from colony.cell import Invalid, at_least, not_empty, param
-from colony.cell.bridge import duration
-from colony.cell.jetstream import Server, name_fault
+from colony.jetstream import Server, name_fault
+from colony.toolkit.bridge import duration
 
 
 def _context_fault(mapping: dict[str, str]) -> str | None:

@@ -14,10 +14,18 @@ from cells.subcolony import frames, ledger
 from cells.subcolony.ledger import Heard
 from cells.subcolony.params import RemoteParams
 from cells.subcolony.strays import Strays
-from colony.cell import CellContext, CellError, Delivery, Emission
-from colony.cell.backoff import Outage
-from colony.cell.jetstream import Letter, Queue, Refused, TooLarge, open_broker, queues
-from colony.model.json import Json, JsonObject, dumps_sorted, is_storable
+from colony.cell import (
+    CellContext,
+    CellError,
+    Delivery,
+    Emission,
+    Json,
+    JsonObject,
+    dumps_sorted,
+    is_storable,
+)
+from colony.jetstream import Letter, Queue, Refused, TooLarge, open_broker, queues
+from colony.toolkit.backoff import Outage
 
 _FIRST_TRIM_SECONDS = 60
 _TRIM_EVERY_SECONDS = 3600

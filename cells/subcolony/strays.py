@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from cells.subcolony import frames
-from colony.cell import CellContext, Emission
-from colony.model.json import JsonObject
+from colony.cell import CellContext, Emission, JsonObject
 
 Then = Callable[[], Awaitable[None]]
 

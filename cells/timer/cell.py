@@ -25,18 +25,20 @@ from colony.cell import (
     Delivery,
     Emission,
     Invalid,
+    Json,
+    JsonObject,
     Lifetime,
     QueryTimeout,
     Replay,
     arguments,
     at_least,
+    dumps_sorted,
     param,
     result_turn,
+    structure,
     turns,
 )
-from colony.cell.bridge import apply_update
-from colony.model.json import Json, JsonObject, dumps_sorted
-from colony.model.structure import structure
+from colony.toolkit.bridge import apply_update
 
 RETRY_SECONDS = 1.0
 

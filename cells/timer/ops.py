@@ -12,9 +12,17 @@ from attrs import evolve, frozen
 from cells.timer import schedules
 from cells.timer.moments import Once, Repeating, zone_named
 from cells.timer.schedules import Schedule
-from colony.cell import CellError, Invalid, not_empty, param
-from colony.model.json import Json, JsonObject, dumps
-from colony.model.structure import structure, suggestion
+from colony.cell import (
+    CellError,
+    Invalid,
+    Json,
+    JsonObject,
+    dumps,
+    not_empty,
+    param,
+    structure,
+    suggestion,
+)
 
 
 @frozen(kw_only=True)

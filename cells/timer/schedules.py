@@ -11,10 +11,8 @@ import apsw
 import orjson
 
 from cells.timer.moments import Once, Repeating
-from colony.cell import Emission
-from colony.cell.bridge import timestamp
-from colony.model.ids import new_id
-from colony.model.json import JsonObject, dumps
+from colony.cell import Emission, JsonObject, dumps, new_id
+from colony.toolkit.bridge import timestamp
 
 TABLE = """
 CREATE TABLE IF NOT EXISTS schedules (

@@ -5,9 +5,7 @@ from __future__ import annotations
 from attrs import field, frozen
 
 from cells.vault.safe import BROKER, USER
-from colony.cell import CellError, Message, arguments
-from colony.model.json import Json, JsonObject, dumps_sorted
-from colony.model.message import Role
+from colony.cell import CellError, Json, JsonObject, Message, Role, arguments, dumps_sorted
 
 REDACTED = "[redacted]"
 

@@ -17,10 +17,20 @@ from cells.vault.commands import Commands
 from cells.vault.key import Key, from_environment, from_key_source
 from cells.vault.params import Params
 from cells.vault.safe import BROKER, USER, Safe, create_tables
-from colony.cell import Address, Cell, CellContext, CellError, Delivery, Emission, Lifetime
-from colony.cell.bodies import Stopwatch, result_turn
-from colony.model.json import JsonObject, dumps_sorted
-from colony.model.structure import structure
+from colony.cell import (
+    Address,
+    Cell,
+    CellContext,
+    CellError,
+    Delivery,
+    Emission,
+    JsonObject,
+    Lifetime,
+    Stopwatch,
+    dumps_sorted,
+    result_turn,
+    structure,
+)
 
 T = TypeVar("T")
 

@@ -11,9 +11,8 @@ from attrs import frozen
 from cells.vault.key import as_typed, from_environment, from_key_source
 from cells.vault.params import KeySource, Params
 from cells.vault.safe import USER, Safe
-from colony.cell import CellError
-from colony.cell.db import transaction
-from colony.model.structure import suggestion
+from colony.cell import CellError, suggestion
+from colony.toolkit.tables import transaction
 
 
 @frozen

@@ -5,9 +5,8 @@ import hmac
 from cells.vault.calls import Call
 from cells.vault.key import Key
 from cells.vault.safe import Safe
-from colony.cell import CellError
-from colony.cell.sealed import BadBox, seal
-from colony.model.json import JsonObject
+from colony.cell import CellError, JsonObject
+from colony.toolkit.sealed import BadBox, seal
 
 
 def put(call: Call, key: Key, safe: Safe) -> JsonObject:

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from cells.vault.key import SALT_BYTES, Key
 from colony.cell import CellError
-from colony.cell.bridge import timestamp
+from colony.toolkit.bridge import timestamp
 
 USER = "user-channel"
 BROKER = "broker"

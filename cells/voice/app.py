@@ -9,10 +9,9 @@ import trio
 from attrs import frozen
 
 from cells.voice.switchboard import Switchboard
-from colony.cell.asgi import HTML, Request, Socket
-from colony.cell.calls import CallRefused
-from colony.model.ids import new_id
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import Json, JsonObject, dumps, new_id
+from colony.toolkit.asgi import HTML, Request, Socket
+from colony.toolkit.voice_calls import CallRefused
 
 _LONGEST_COMMAND = 65_536
 # The page asks for the microphone, so no other site may frame it.

@@ -14,10 +14,9 @@ from cells.voice.providers.base import SAMPLE_BYTES, Echo, Heard, Job, Mark
 from cells.voice.speech import SpeechQueue
 from cells.voice.turns import Partial, Refused, Turn, Turns
 from cells.voice.wire import MODES, Close, Terms, error_frame
-from colony.cell import CellContext, Emission
-from colony.cell.asgi import HungUp
-from colony.cell.calls import Line
-from colony.model.json import Json
+from colony.cell import CellContext, Emission, Json
+from colony.toolkit.asgi import HungUp
+from colony.toolkit.voice_calls import Line
 
 _BAD_FRAMES_REPORTED = 8
 

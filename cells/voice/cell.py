@@ -15,10 +15,20 @@ from cells.voice.providers import LISTENERS, SPEAKERS
 from cells.voice.providers.base import Echo
 from cells.voice.speech import MOST_WAITING
 from cells.voice.switchboard import Switchboard
-from colony.cell import Cell, CellError, Delivery, Emission, Invalid, Lifetime, Mount, Replay
-from colony.cell.bodies import last_assistant_text
-from colony.model.json import Json, JsonObject
-from colony.model.structure import structure
+from colony.cell import (
+    Cell,
+    CellError,
+    Delivery,
+    Emission,
+    Invalid,
+    Json,
+    JsonObject,
+    Lifetime,
+    Mount,
+    Replay,
+    last_assistant_text,
+    structure,
+)
 
 LONGEST_SPEECH = 50_000
 

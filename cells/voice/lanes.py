@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import trio
 
-from colony.cell import CellContext, Emission, text_turn
-from colony.model.json import Json, JsonObject
+from colony.cell import CellContext, Emission, Json, JsonObject, text_turn
 
 _LAST_WORDS_SECONDS = 1
 

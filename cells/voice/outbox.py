@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import trio
 
-from colony.cell.calls import Line
-from colony.model.json import JsonObject
+from colony.cell import JsonObject
+from colony.toolkit.voice_calls import Line
 
 CAPACITY = 64
 _CATCH_UP_SECONDS = 0.05

@@ -7,11 +7,9 @@ from attrs import field, frozen
 
 from cells.voice.providers import LISTENERS, SPEAKERS
 from cells.voice.providers.base import Echo, Listener, Speaker
-from colony.cell import Invalid, between, param
-from colony.cell.asgi import mount_fault
-from colony.cell.bridge import duration
-from colony.model.json import JsonObject
-from colony.model.structure import structure, suggestion
+from colony.cell import Invalid, JsonObject, between, param, structure, suggestion
+from colony.toolkit.asgi import mount_fault
+from colony.toolkit.bridge import duration
 
 T = TypeVar("T")
 Mode = Literal["auto", "hold"]

@@ -17,7 +17,7 @@ from cells.voice.providers.base import (
     bytes_in,
 )
 from cells.voice.wire import error_frame
-from colony.model.ids import new_id
+from colony.cell import new_id
 
 MOST_WAITING = 256
 

@@ -6,8 +6,8 @@ from itertools import count
 
 from cells.voice.call import Call, Surroundings
 from cells.voice.wire import Close, Terms, check_session
-from colony.cell.calls import Line
-from colony.model.json import JsonObject
+from colony.cell import JsonObject
+from colony.toolkit.voice_calls import Line
 
 _SESSIONS_REMEMBERED = 4096
 

@@ -7,8 +7,8 @@ from attrs import frozen
 
 from cells.voice.params import Mode, Params
 from cells.voice.providers.base import Provider
-from colony.cell.calls import CallRefused
-from colony.model.json import Json, JsonObject
+from colony.cell import Json, JsonObject
+from colony.toolkit.voice_calls import CallRefused
 
 PROTOCOL = "meclaw-voice/1"
 ENCODING = "pcm_s16le"

@@ -12,7 +12,7 @@ from cells.web.connection import Connection
 from cells.web.shell import Surface
 from cells.web.stage import Stage
 from colony.cell import CellContext
-from colony.cell.asgi import HTML, Request
+from colony.toolkit.asgi import HTML, Request
 
 START_SECONDS = 2
 

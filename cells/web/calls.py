@@ -7,10 +7,9 @@ import trio
 
 from cells.web.frames import Frame, Refused
 from cells.web.outbox import Outbox
-from colony.cell import CellContext
-from colony.cell.asgi import HungUp
-from colony.cell.calls import CallRefused, Calls, Line
-from colony.model.json import Json, JsonObject
+from colony.cell import CellContext, Json, JsonObject
+from colony.toolkit.asgi import HungUp
+from colony.toolkit.voice_calls import CallRefused, Calls, Line
 
 PREFIX = "voice:"
 MAX_CALLS = 4

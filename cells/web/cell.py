@@ -20,18 +20,19 @@ from colony.cell import (
     Delivery,
     Emission,
     Invalid,
+    Json,
+    JsonObject,
     Lifetime,
     Mount,
     QueryTimeout,
     Replay,
+    Stopwatch,
     at_least,
     param,
+    structure,
     turns,
 )
-from colony.cell.asgi import mount_fault
-from colony.cell.bodies import Stopwatch
-from colony.model.json import Json, JsonObject
-from colony.model.structure import structure
+from colony.toolkit.asgi import mount_fault
 
 
 def _header_fault(name: str) -> str | None:

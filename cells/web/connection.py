@@ -9,9 +9,8 @@ from cells.web.frames import Frame, Refused
 from cells.web.outbox import Outbox
 from cells.web.shell import Surface, prefix
 from cells.web.stage import Stage, Viewer
-from colony.cell import CellContext, Emission, text_turn
-from colony.cell.asgi import HungUp, Request, Socket
-from colony.model.json import Json, dumps_sorted
+from colony.cell import CellContext, Emission, Json, dumps_sorted, text_turn
+from colony.toolkit.asgi import HungUp, Request, Socket
 
 LIVEVIEW_VERSION = "1.2.9"
 EVENT_SECONDS = 15

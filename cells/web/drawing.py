@@ -9,7 +9,7 @@ from typing import Protocol
 
 from cells.web.rows import Component, Object
 from cells.web.template import MAX_DEPTH
-from colony.model.json import JsonObject
+from colony.cell import JsonObject
 
 # Templates that place their children twice double the page with each level.
 MAX_CHARS = 16 * 1024 * 1024

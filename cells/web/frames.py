@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from colony.model.json import Json, JsonObject, dumps, is_storable
+from colony.cell import Json, JsonObject, dumps, is_storable
 
 _PUSH = 0
 _LONGEST_FIELD = 255  # the binary header gives each length one byte

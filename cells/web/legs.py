@@ -11,11 +11,18 @@ from typing import NamedTuple
 import apsw
 
 from cells.web import ops
-from colony.cell import CellError, Emission, Invalid, arguments, result_turn
-from colony.cell.bodies import Stopwatch
-from colony.cell.tables import MAX_RESULT_BYTES, stop_if_cancelled
-from colony.model.json import JsonObject, dumps_sorted
-from colony.model.structure import suggestion
+from colony.cell import (
+    CellError,
+    Emission,
+    Invalid,
+    JsonObject,
+    Stopwatch,
+    arguments,
+    dumps_sorted,
+    result_turn,
+    suggestion,
+)
+from colony.toolkit.tables import MAX_RESULT_BYTES, stop_if_cancelled
 
 UNKNOWN = "unknown"
 

@@ -9,9 +9,7 @@ import attrs
 from attrs import frozen
 
 from cells.web.rows import Component, Object, Page, find, from_table, parse, save, stored_rows
-from colony.cell import CellError, Invalid
-from colony.model.json import Json, JsonObject
-from colony.model.structure import suggestion
+from colony.cell import CellError, Invalid, Json, JsonObject, suggestion
 
 _IS_ABOVE = """
 WITH RECURSIVE line(id) AS (VALUES (?) UNION SELECT parent FROM objects JOIN line USING (id))

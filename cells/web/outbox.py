@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import trio
 
-from colony.cell.asgi import Socket
+from colony.toolkit.asgi import Socket
 
 MAX_FRAMES = 256
 MAX_SIZE = 1024 * 1024

@@ -12,10 +12,18 @@ import orjson
 from attrs import field, frozen
 
 from cells.web.template import GLASS, Template
-from colony.cell import Invalid, between, not_empty, param
-from colony.cell.seeds import to_sql
-from colony.model.json import Json, JsonObject, is_storable
-from colony.model.structure import structure, suggestion
+from colony.cell import (
+    Invalid,
+    Json,
+    JsonObject,
+    between,
+    is_storable,
+    not_empty,
+    param,
+    structure,
+    suggestion,
+)
+from colony.toolkit.seeds import to_sql
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS objects (

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cells.web.rows import KINDS, Row, columns, from_stored
-from colony.cell import Invalid
-from colony.cell.seeds import read_seed, seed_files
-from colony.model.structure import suggestion
+from colony.cell import Invalid, suggestion
+from colony.toolkit.seeds import read_seed, seed_files
 
 
 def seed_rows(directory: Path) -> list[Row]:

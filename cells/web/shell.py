@@ -6,7 +6,7 @@ from html import escape
 
 from attrs import frozen
 
-from colony.cell.asgi import Request
+from colony.toolkit.asgi import Request
 
 _SHELL = """<!doctype html>
 <html>

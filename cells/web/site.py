@@ -11,8 +11,7 @@ from cells.web.drawing import Drawing
 from cells.web.ops import Change, Deleted
 from cells.web.rows import KINDS, Asset, Component, Object, Page, from_table, stored_rows
 from cells.web.template import MAX_DEPTH
-from colony.cell import Invalid
-from colony.model.json import JsonObject
+from colony.cell import Invalid, JsonObject
 
 
 @define

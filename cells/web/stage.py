@@ -17,8 +17,7 @@ from cells.web.frames import Frame, Refused
 from cells.web.outbox import Outbox
 from cells.web.site import Damage, Site
 from cells.web.template import as_text
-from colony.cell import CellContext, CellError, Invalid, QueryTimeout
-from colony.model.json import Json, dumps
+from colony.cell import CellContext, CellError, Invalid, Json, QueryTimeout, dumps
 
 
 @define(eq=False)

@@ -11,8 +11,7 @@ from html import escape
 
 from attrs import frozen
 
-from colony.cell import Invalid
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import Invalid, Json, JsonObject, dumps
 
 MAX_DEPTH = 64
 GLASS = frozenset({"glass", "glass--thin", "glass--thick"})

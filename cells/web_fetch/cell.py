@@ -8,10 +8,20 @@ from attrs import frozen
 
 from cells.web_fetch.fetch import fetch, parse_url, url_below
 from cells.web_fetch.guard import screen
-from colony.cell import CellError, Invalid, Replay, ToolCell, ToolResult, at_least, http, param
-from colony.cell.bodies import DEFAULT_MAX_BYTES, truncate
-from colony.model.json import JsonObject
-from colony.model.structure import structure
+from colony.cell import (
+    DEFAULT_MAX_BYTES,
+    CellError,
+    Invalid,
+    JsonObject,
+    Replay,
+    ToolCell,
+    ToolResult,
+    at_least,
+    param,
+    structure,
+    truncate,
+)
+from colony.toolkit import http
 
 
 def _base_fault(url: str) -> str | None:

@@ -17,7 +17,8 @@ import trio
 from attrs import frozen
 
 from cells.web_fetch.guard import IpAddress, with_dotted_host
-from colony.cell import CellError, http
+from colony.cell import CellError
+from colony.toolkit import http
 
 # How far a body of unknown length is read, only to count it.
 MAX_COUNTED_BYTES = 64 * 1024 * 1024

@@ -9,23 +9,26 @@ from attrs import frozen
 
 from cells.web_search.providers import PROVIDERS, Provider, plain_request
 from colony.cell import (
+    DEFAULT_MAX_BYTES,
     CellError,
     Invalid,
+    Json,
+    JsonObject,
     Replay,
     ToolCell,
     ToolResult,
     at_least,
-    http,
+    dumps_sorted,
+    is_storable,
     not_empty,
     param,
+    redact,
+    structure,
+    truncate,
 )
-from colony.cell.bodies import DEFAULT_MAX_BYTES, truncate
-from colony.model.json import Json, JsonObject, dumps_sorted, is_storable
-from colony.model.structure import structure
+from colony.toolkit import http
 
 MAX_REDIRECTS = 10
-# A shorter key is a stand-in, such as `x` or `none`. Taking it out of results would wreck them.
-SHORTEST_REAL_KEY = 8
 
 _KEY_NAME = re.compile("(key|token|secret|password)$", re.IGNORECASE)
 
@@ -133,7 +136,7 @@ class WebSearchCell(ToolCell[Params]):
             return [provider.result(hit) for hit in hits if isinstance(hit, dict)]
         if not isinstance(said := provider.complaint(answer), str):
             said = f"not a search result: {reply.text}" if reply.ok else reply.text
-        said = " ".join(http.scrub(said, *self.params.secrets)[:300].split())
+        said = " ".join(redact(said, self.params.secrets)[:300].split())
         hop = {"http_status": reply.status}
         if (wait := http.retry_after(reply.headers, self.context.now())) is not None:
             hop["retry_after_ms"] = int(min(wait, 1e9) * 1000)
@@ -151,7 +154,6 @@ class WebSearchCell(ToolCell[Params]):
                 document | {"results": kept, "truncated": True, "total_results": count}
             )
             hop["truncated"] = True
-        real = (secret for secret in params.secrets if len(secret) >= SHORTEST_REAL_KEY)
-        content = http.scrub(text, *real).encode()
+        content = redact(text, params.secrets, keep_words=True).encode()
         text, size = truncate(content, len(content), params.max_bytes)
         return ToolResult(text, size | hop)

@@ -6,9 +6,8 @@ from urllib.parse import urlencode
 
 import httpx
 
-from colony.cell import Invalid
-from colony.cell.http import member
-from colony.model.json import Json, JsonObject
+from colony.cell import Invalid, Json, JsonObject
+from colony.toolkit.http import member
 
 # Brave and Tavily refuse a request for more.
 MAX_COUNT = 20

@@ -1,16 +1,31 @@
 """What a cell type is written against. See `docs/writing-a-cell-type.md`."""
 
 from colony.cell.base import Cell, Lifetime, Replay
-from colony.cell.bodies import CellError, arguments, result_turn, text_turn, turns
-from colony.cell.context import Blob, Budget, CellContext, Delivery, Mount
+from colony.cell.bodies import (
+    CellError,
+    Stopwatch,
+    arguments,
+    last_assistant_text,
+    result_turn,
+    text_turn,
+    turns,
+)
+from colony.cell.context import Blob, Budget, CellContext, Mount
 from colony.cell.db import CellDb, QueryTimeout
-from colony.cell.params import at_least, between, not_empty, param
+from colony.cell.delivery import Delivery
 from colony.cell.tool import ToolCell, ToolResult
 from colony.model.address import Address
-from colony.model.message import Emission, Message
-from colony.model.structure import Invalid
+from colony.model.contract import Contract
+from colony.model.ids import new_id
+from colony.model.json import Json, JsonObject, dumps, dumps_sorted, is_storable, type_name
+from colony.model.message import Emission, Message, Role
+from colony.model.params import at_least, between, not_empty, param
+from colony.model.redaction import redact, secrets_in
+from colony.model.structure import Invalid, structure, suggestion
+from colony.model.truncation import DEFAULT_MAX_BYTES, truncate
 
 __all__ = [
+    "DEFAULT_MAX_BYTES",
     "Address",
     "Blob",
     "Budget",
@@ -18,22 +33,38 @@ __all__ = [
     "CellContext",
     "CellDb",
     "CellError",
+    "Contract",
     "Delivery",
     "Emission",
     "Invalid",
+    "Json",
+    "JsonObject",
     "Lifetime",
     "Message",
     "Mount",
     "QueryTimeout",
     "Replay",
+    "Role",
+    "Stopwatch",
     "ToolCell",
     "ToolResult",
     "arguments",
     "at_least",
     "between",
+    "dumps",
+    "dumps_sorted",
+    "is_storable",
+    "last_assistant_text",
+    "new_id",
     "not_empty",
     "param",
+    "redact",
     "result_turn",
+    "secrets_in",
+    "structure",
+    "suggestion",
     "text_turn",
+    "truncate",
     "turns",
+    "type_name",
 ]

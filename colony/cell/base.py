@@ -12,7 +12,8 @@ import apsw
 import attrs
 import trio
 
-from colony.cell.context import CellContext, Delivery
+from colony.cell.context import CellContext
+from colony.cell.delivery import Delivery
 from colony.model.json import Json, JsonObject, dumps
 from colony.model.message import Emission
 from colony.model.structure import Invalid, structure

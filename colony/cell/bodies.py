@@ -1,13 +1,10 @@
 """Reading and writing the turns in a body's `messages`."""
 
-import codecs
 import time
 
 import orjson
 
 from colony.model.json import JsonObject
-
-DEFAULT_MAX_BYTES = 262_144
 
 
 class CellError(Exception):
@@ -62,11 +59,3 @@ def text_turn(origin: str, text: str) -> JsonObject:
 def result_turn(text: str, call_id: str | None) -> JsonObject:
     turn = {"origin": "tool", "type": "tool_result", "text": text}
     return turn if call_id is None else turn | {"id": call_id}
-
-
-def truncate(head: bytes, total: int, max_bytes: int) -> tuple[str, JsonObject]:
-    """Text for an output of `total` bytes that starts with `head`, and the hop keys about it."""
-    if total <= max_bytes:
-        return head.decode(errors="replace"), {"bytes": total}
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head[:max_bytes])
-    return f"{text}… [truncated, {total} bytes total]", {"bytes": total, "truncated": True}

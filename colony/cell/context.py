@@ -7,30 +7,21 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from attrs import define, frozen
+from attrs import frozen
 
+from colony.cell.db import CellDb
+from colony.cell.delivery import Delivery
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.json import JsonObject
-from colony.model.message import Emission, Message
+from colony.model.message import Emission
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-    from colony.cell.children import Children
-    from colony.cell.db import CellDb
+    from colony.process.children import Children
 
 AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]
-
-
-@define(eq=False)
-class Delivery:
-    """One message in a cell's hands. Other cells share `body` and the headers: change none."""
-
-    message: Message
-    body: JsonObject  # loaded, with every pointer expanded
-    repeated: bool = False  # an earlier run may have begun on it
-    resumed: bool = False  # back from `CellContext.park`
 
 
 @frozen
@@ -44,7 +35,7 @@ class Mount:
     """`app` gets each HTTP and WebSocket scope under `/<name>`, with that prefix still in `path`.
 
     `service` is what other mounted cells may use of this one; its type is a protocol declared in
-    `colony.cell`.
+    `colony.toolkit`, such as `voice_calls.Calls`.
     """
 
     name: str

@@ -6,18 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import apsw
 import orjson
 import trio
 
-from colony.cell.context import Delivery
+from colony.cell.delivery import Delivery
 from colony.model.json import Json, JsonObject, dumps
 from colony.sqlite_faults import FILE_FAULTS
-
-if TYPE_CHECKING:
-    from colony.cell.base import Cell
 
 T = TypeVar("T")
 
@@ -55,6 +52,14 @@ class Postponed(Exception):
     """
 
 
+class Schema(Protocol):
+    """The part of a cell type that shapes and fills its `cell.db`."""
+
+    def open_db(self, connection: apsw.Connection, params: Any) -> None: ...
+
+    def seed(self, connection: apsw.Connection, params: Any, directory: Path) -> None: ...
+
+
 @contextmanager
 def transaction(connection: apsw.Connection) -> Iterator[None]:
     """Takes the write lock first: a busy timeout does not cover upgrading a read lock."""
@@ -68,7 +73,7 @@ def transaction(connection: apsw.Connection) -> Iterator[None]:
 
 
 def connect(
-    kind: type[Cell[Any]], params: Any, directory: Path, *, durable: bool = False
+    kind: Schema, params: Any, directory: Path, *, durable: bool = False
 ) -> apsw.Connection:
     """Open `cell.db`, creating and seeding it in one transaction if need be. Blocks."""
     path = directory / "cell.db"

@@ -8,7 +8,7 @@ from attrs import field, frozen
 
 from colony.cell.base import Cell
 from colony.cell.bodies import CellError, Stopwatch, arguments, result_turn, turns
-from colony.cell.context import Delivery
+from colony.cell.delivery import Delivery
 from colony.model.json import JsonObject
 from colony.model.message import Emission
 from colony.model.structure import Invalid

@@ -15,11 +15,16 @@ from attrs import frozen
 
 from colony.cell.base import Cell
 from colony.cell.bodies import CellError, Stopwatch, result_turn
-from colony.cell.context import Delivery
 from colony.cell.db import Postponed
-from colony.cell.params import not_empty, param
-from colony.cell.seeds import Seed
-from colony.cell.tables import (
+from colony.cell.delivery import Delivery
+from colony.cell.transfer_files import Folder
+from colony.cell.transfer_rows import Key, exported_rows, exported_schema, import_part, key_of
+from colony.model.json import Json, JsonObject, dumps_sorted
+from colony.model.message import Emission
+from colony.model.params import not_empty, param
+from colony.model.structure import Invalid, structure
+from colony.toolkit.seeds import Seed
+from colony.toolkit.tables import (
     MAX_RESULT_BYTES,
     content_tables,
     find_table,
@@ -27,11 +32,6 @@ from colony.cell.tables import (
     snapshot,
     too_large,
 )
-from colony.cell.transfer_files import Folder
-from colony.cell.transfer_rows import Key, exported_rows, exported_schema, import_part, key_of
-from colony.model.json import Json, JsonObject, dumps_sorted
-from colony.model.message import Emission
-from colony.model.structure import Invalid, structure
 
 FORMAT = "meclaw-cell-export/1"
 

@@ -11,9 +11,9 @@ from pathlib import Path, PurePath
 from attrs import frozen
 
 from colony.cell.bodies import CellError
-from colony.cell.seeds import Seed, read_seed, seed_files
 from colony.model.json import JsonObject, dumps, dumps_sorted
 from colony.model.structure import Invalid
+from colony.toolkit.seeds import Seed, read_seed, seed_files
 
 MARKER = "export_final.json"
 

@@ -9,10 +9,10 @@ import apsw
 import orjson
 
 from colony.cell.bodies import CellError
-from colony.cell.seeds import Seed, from_sql, quoted, to_sql
-from colony.cell.tables import Table, find_table, stop_if_cancelled
 from colony.model.json import Json, JsonObject
 from colony.model.structure import Invalid
+from colony.toolkit.seeds import Seed, from_sql, quoted, to_sql
+from colony.toolkit.tables import Table, find_table, stop_if_cancelled
 
 Key = tuple[str, ...]
 

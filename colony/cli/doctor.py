@@ -64,7 +64,7 @@ def _cell_types() -> Iterator[Finding]:
 def _sandbox() -> Iterator[Finding]:
     import trio
 
-    from colony.cell.sandbox.probe import probe
+    from colony.process.sandbox.probe import probe
 
     for found in trio.run(probe):
         yield "ok" if found.verdict == "yes" else "warn", f"sandbox {found.part}", found.reason

@@ -7,8 +7,8 @@ import attrs
 import click
 import trio
 
-from colony.cell.jetstream import Server, missing_extra, name_fault
 from colony.cli.flags import Flags
+from colony.jetstream import Server, missing_extra, name_fault
 from colony.model.structure import Invalid, structure
 from colony.runtime.boot import BootError, find_layout
 from colony.storage.env import read_env

@@ -3,9 +3,9 @@
 import click
 import trio
 
-from colony.cell.sandbox.probe import probe
 from colony.cli import vault as vault_modes
 from colony.cli.flags import Flags
+from colony.process.sandbox.probe import probe
 from colony.runtime import boot
 from colony.runtime.env_report import env_report
 from colony.storage.database import open_database

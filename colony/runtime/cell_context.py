@@ -11,12 +11,12 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from colony.cell import Blob, Budget, CellDb, Delivery, Mount
-from colony.cell.children import Children
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
 from colony.model.message import Body, Cause, DeadLetter, Emission, Message
+from colony.process.children import Children
 from colony.routing import error_reply
 from colony.runtime.change import Change
 from colony.runtime.feed import Event

@@ -10,10 +10,10 @@ import apsw
 
 from colony.cell import Cell, Invalid, Lifetime
 from colony.cell.db import BUSY_SECONDS, FORMAT_VERSION, connect, transaction
-from colony.cell.seeds import load_seed, quoted, read_seed, seed_files, to_sql
 from colony.cell.transfer import check_transfer_params
 from colony.model.json import JsonObject
 from colony.storage.tree import CELL_DB, peek
+from colony.toolkit.seeds import load_seed, quoted, read_seed, seed_files, to_sql
 
 Kind = type[Cell[Any]]
 

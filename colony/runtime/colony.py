@@ -12,11 +12,11 @@ import structlog
 import trio
 
 from colony.cell import Budget
-from colony.cell.children import Children, open_children
 from colony.model.address import Address
 from colony.model.message import Body, Cause, Message
 from colony.model.settings import Settings
 from colony.model.topology import Topology
+from colony.process.children import Children, open_children
 from colony.routing import Routed, Router
 from colony.runtime import boot
 from colony.runtime.cell_types import CellTypes

@@ -8,7 +8,6 @@ from functools import cache, partial
 import apsw
 
 from colony.cell import Invalid
-from colony.cell.seeds import read_seed
 from colony.model.ids import new_id
 from colony.model.node import Node
 from colony.model.settings import Settings
@@ -18,6 +17,7 @@ from colony.runtime.cell_folders import checked_params
 from colony.runtime.cell_types import CellTypes
 from colony.storage.layout import Layout
 from colony.storage.tree import CELL_DB, folder_at, peek
+from colony.toolkit.seeds import read_seed
 
 
 def disk_facts(

@@ -8,7 +8,7 @@ import trio
 from attrs import define, field
 
 from colony.cell import Mount
-from colony.cell.asgi import RESERVED_MOUNTS
+from colony.toolkit.asgi import RESERVED_MOUNTS
 
 if TYPE_CHECKING:
     from colony.runtime.host import Host

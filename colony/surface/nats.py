@@ -13,8 +13,7 @@ import structlog
 import trio
 from attrs import frozen
 
-from colony.cell.backoff import Outage
-from colony.cell.jetstream import (
+from colony.jetstream import (
     Broker,
     Letter,
     Queue,
@@ -34,6 +33,7 @@ from colony.runtime.faults import ungrouped
 from colony.runtime.ingress import IngressRefused
 from colony.surface import frames
 from colony.surface.bridge import Bridge, Undeliverable, open_bridge
+from colony.toolkit.backoff import Outage
 
 # The context key that says where an output goes. It is journalled, so it outlasts a restart.
 RETURN_KEY = "nats"

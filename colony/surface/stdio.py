@@ -11,9 +11,9 @@ import structlog
 import trio
 
 from colony.cell.bodies import last_assistant_text, text_turn
-from colony.cell.json_lines import JsonLines, LineTooLong
 from colony.model.json import JsonObject
 from colony.model.message import Message
+from colony.process.json_lines import JsonLines, LineTooLong
 from colony.runtime.colony import Colony
 from colony.runtime.ingress import IngressRefused
 from colony.surface import frames

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import trio
 
-from colony.cell.sandbox import confine, seccomp
-from colony.cell.sandbox.probe import probe
-from colony.cell.sandbox.seccomp import Argument, Refusal
+from colony.process.sandbox import confine, seccomp
+from colony.process.sandbox.probe import probe
+from colony.process.sandbox.seccomp import Argument, Refusal
 from tests.cell.processes import RESTRICTED, alive
 from tests.support.colony import boot
 from tests.support.trees import cell, edge, hive, tool_call, write_tree

@@ -4,7 +4,7 @@ import os
 
 import trio
 
-from colony.cell.lineage import start_time
+from colony.process.lineage import start_time
 
 RESTRICTED = {"trust": "restricted", "filesystem": {"runtime": True}}
 

@@ -6,15 +6,16 @@ import sys
 import pytest
 import trio
 
-from colony.cell.children import Sandbox, open_children
-from colony.cell.json_lines import JsonLines, LineTooLong
+from colony.process.children import open_children
+from colony.process.json_lines import JsonLines, LineTooLong
+from colony.process.sandbox import Sandbox
 from tests.cell.processes import RESTRICTED, alive, death_of
 
 ENV = {"PATH": os.defpath}
 
 DAEMON = """
 import pathlib, sys, trio
-from colony.cell.children import open_children
+from colony.process.children import open_children
 
 async def main():
     async with open_children(pathlib.Path(sys.argv[1]), allow_unsandboxed=False) as children:

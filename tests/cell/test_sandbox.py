@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from colony.cell.sandbox.confine import ABI_SCOPES, landlock_abi
+from colony.process.sandbox.confine import ABI_SCOPES, landlock_abi
 
 REPOSITORY = Path(__file__).parents[2]
 NOBODY = 65534

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from colony.cell import Invalid
-from colony.cell.children import Sandbox, SandboxError, open_children
-from colony.cell.sandbox import cgroups
-from colony.cell.sandbox.plan import make_plan
-from colony.cell.sandbox.profile import Limits
+from colony.process.children import open_children
+from colony.process.sandbox import Sandbox, SandboxError, cgroups
+from colony.process.sandbox.plan import make_plan
+from colony.process.sandbox.profile import Limits
 from tests.cell.processes import RESTRICTED
 
 

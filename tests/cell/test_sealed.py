@@ -4,7 +4,7 @@ import hmac
 import pytest
 from nacl import bindings
 
-from colony.cell.sealed import BadBox, Recipient, seal
+from colony.toolkit.sealed import BadBox, Recipient, seal
 
 # Alice's pair in RFC 7748, section 6.1.
 PRIVATE = bytes.fromhex("77076d0a7318a57d3c16c17251b26645df4c2f87ebc0992ab177fba51db92c2a")

@@ -1,7 +1,7 @@
 import structlog
 import trio
 
-from colony.cell.backoff import Backoff, Outage
+from colony.toolkit.backoff import Backoff, Outage
 
 
 class Context:

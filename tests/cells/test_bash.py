@@ -2,7 +2,7 @@ import os
 
 import trio
 
-from colony.cell import lineage
+from colony.process import lineage
 from tests.cell.processes import RESTRICTED, alive
 from tests.support.colony import boot_cell
 from tests.support.trees import cell, says, tool_call

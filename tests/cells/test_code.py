@@ -7,8 +7,9 @@ import pytest
 import trio
 
 from cells.code import CodeCell
-from colony.cell import Invalid, lineage
+from colony.cell import Invalid
 from colony.model.ids import new_id
+from colony.process import lineage
 from tests.cell.processes import RESTRICTED, alive, death_of
 from tests.support.colony import boot, boot_cell
 from tests.support.trees import cell, edge, hive, says, write_tree

@@ -6,7 +6,7 @@ import pytest
 
 from cells.file import FileCell
 from colony.cell import CellError, Delivery, Invalid, Replay
-from colony.cell.workspace import MAX_READ_BYTES, entry
+from colony.toolkit.workspace import MAX_READ_BYTES, entry
 from tests.support.colony import boot_cell
 from tests.support.trees import cell, tool_call
 
@@ -150,7 +150,7 @@ REFUSED_BY_THE_SYSTEM = """
 import os, tempfile
 from pathlib import Path
 from colony.cell.bodies import CellError
-from colony.cell.workspace import entry
+from colony.toolkit.workspace import entry
 
 if os.getuid() == 0:
     os.setuid(65534)

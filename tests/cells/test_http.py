@@ -7,7 +7,7 @@ import httpx
 import pytest
 from quart_trio import QuartTrio
 
-from colony.cell import http
+from colony.toolkit import http
 from tests.support import loopback
 from tests.support.loopback import response, serve, serve_raw
 
@@ -81,10 +81,6 @@ async def test_a_bad_header_is_not_quoted():
     with pytest.raises(http.FAILURES) as caught:
         await get(response(), headers={"authorization": "Bearer s3cret\n"})
     assert "s3cret" not in http.describe(caught.value)
-
-
-def test_secrets_are_scrubbed_in_their_url_form_too():
-    assert http.scrub("a:b c, a%3Ab%20c, a%3Ab+c", "a:b c", "", None).count("[redacted]") == 3
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from colony.cell import text_turn
-from colony.cell.http import MAX_REPLY_BYTES
+from colony.toolkit.http import MAX_REPLY_BYTES
 from tests.cells.llm_support import KEY, called, failure, llm
 from tests.support import loopback
 from tests.support.bridges import leaks

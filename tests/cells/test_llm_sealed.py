@@ -5,7 +5,7 @@ import time
 from contextlib import asynccontextmanager
 
 from colony.cell import Cell, Emission, arguments, result_turn
-from colony.cell.sealed import Recipient, seal
+from colony.toolkit.sealed import Recipient, seal
 from tests.cells.llm_support import KEY, failure, stored
 from tests.support.bridges import leaks
 from tests.support.colony import NoParams, boot, boot_cell

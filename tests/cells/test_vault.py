@@ -11,9 +11,9 @@ from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt
 
 from cells.vault import VaultCell
 from colony.cell import Cell, Emission, Invalid
-from colony.cell.sealed import Recipient
 from colony.model.message import Role
 from colony.runtime.ingress import IngressRefused
+from colony.toolkit.sealed import Recipient
 from tests.support.bridges import eventually, leaks
 from tests.support.colony import NoParams, boot
 from tests.support.databases import opened

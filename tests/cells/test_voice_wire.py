@@ -9,9 +9,9 @@ from trio_websocket import ConnectionRejected, wrap_client_stream
 
 from cells.voice import VoiceCell
 from colony.cell import Invalid
-from colony.cell.asgi import HungUp
-from colony.cell.calls import CallRefused, Calls
 from colony.model.ids import is_uuid
+from colony.toolkit.asgi import HungUp
+from colony.toolkit.voice_calls import CallRefused, Calls
 from tests.support.bridges import trouble
 from tests.support.colony import boot
 from tests.support.daemon import serve

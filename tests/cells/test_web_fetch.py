@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from cells.web_fetch import WebFetchCell
 from cells.web_fetch.fetch import MAX_COUNTED_BYTES, fetch, parse_url
-from colony.cell import CellError, Invalid, http
+from colony.cell import CellError, Invalid
+from colony.toolkit import http
 from tests.support import loopback
 from tests.support.bridges import leaks
 from tests.support.colony import boot_cell

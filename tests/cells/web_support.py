@@ -8,7 +8,7 @@ import trio
 from trio_websocket import open_websocket_url
 
 from colony.cell import Cell, Lifetime, Mount
-from colony.cell.calls import CallRefused
+from colony.toolkit.voice_calls import CallRefused
 from tests.support.colony import PATIENCE, NoParams, boot
 from tests.support.daemon import serve
 from tests.support.trees import cell, edge, hive, tool_call, write_tree

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from colony.cell import Cell, Emission, Replay
-from colony.cell.jetstream import Server
+from colony.jetstream import Server
 from colony.surface.nats import Post, serve_nats
 from tests.support import nats_server
 from tests.support.bridges import eventually

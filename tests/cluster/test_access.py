@@ -11,7 +11,7 @@ import nkeys
 import pytest
 from nacl.utils import random
 
-from colony.cell.jetstream import Server
+from colony.jetstream import Server
 from colony.surface.nats import Post
 from tests.cluster.colonies import code, link, needs_server, sender, worker, worker_tree
 from tests.support.bridges import leaks, trouble

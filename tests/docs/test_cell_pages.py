@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from colony.cell.sandbox import Sandbox
 from colony.model.script_file import inline_script
 from colony.model.substitution import env_tokens, substitute
+from colony.process.sandbox import Sandbox
 from colony.runtime.cell_types import CellTypes
 from tests.support.colony import boot_cell
 from tests.support.trees import says, tool_call

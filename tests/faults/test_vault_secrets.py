@@ -2,7 +2,7 @@
 
 import json
 
-from colony.cell.sealed import Recipient
+from colony.toolkit.sealed import Recipient
 from tests.support.bridges import leaks
 from tests.support.daemon import Daemon, run_colony
 from tests.support.trees import cell, edge, hive, says, tool_call, write_tree

@@ -4,6 +4,7 @@ A line is a name, a colon, and its arguments, flags, query parameters or params.
 `=` has a default, and those after `*` are given by keyword.
 """
 
+import dis
 import enum
 import inspect
 from importlib import import_module
@@ -14,10 +15,26 @@ import click
 
 from colony.cli.main import main
 from colony.surface.app import all_routes
+from tools.check_cell_imports import FOR_AUTHORS
 
-PACKAGES = ("colony", "colony.cell", "colony.kernel", "colony.testing")
+MODULES = ("colony", "colony.kernel", "colony.testing", *FOR_AUTHORS)
 # A program is handed these, and never builds one.
-HANDED = ("Budget", "CellContext", "CellDb", "Rig", "Trace")
+HANDED = (
+    "Broker",
+    "Budget",
+    "Calls",
+    "CellContext",
+    "CellDb",
+    "Child",
+    "Children",
+    "Contract",
+    "Line",
+    "Rig",
+    "Socket",
+    "Trace",
+)
+# A program passes these on, and never looks inside.
+OPAQUE = ("colony.process.Plan",)
 
 
 def arguments(function):
@@ -31,10 +48,24 @@ def arguments(function):
     return words
 
 
+def declared(kind):
+    """A class's own names, with those that only an annotation or `__init__` gives it."""
+    yield from vars(kind)
+    yield from inspect.get_annotations(kind)
+    if inspect.isfunction(init := vars(kind).get("__init__")):
+        yield from (
+            step.argval for step in dis.get_instructions(init) if step.opname == "STORE_ATTR"
+        )
+
+
+def is_method(member):
+    return inspect.isroutine(member) and callable(member)  # A cached property is only the first.
+
+
 def members(name, kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("colony")]
-    public = sorted({key for base in ours for key in vars(base) if not key.startswith("_")})
-    methods = [key for key in public if inspect.isroutine(getattr(kind, key))]
+    public = sorted({key for base in ours for key in declared(base) if not key.startswith("_")})
+    methods = [key for key in public if is_method(getattr(kind, key, None))]
     built = any("__init__" in vars(base) for base in ours)
     if built and not issubclass(kind, enum.Enum) and kind.__name__ not in HANDED:
         yield f"{name}()", arguments(kind.__init__)
@@ -44,10 +75,10 @@ def members(name, kind):
 
 
 def library():
-    for package in map(import_module, PACKAGES):
+    for package in map(import_module, MODULES):
         for key in package.__all__:
             name, value = f"{package.__name__}.{key}", getattr(package, key)
-            if inspect.isclass(value):
+            if inspect.isclass(value) and name not in OPAQUE:
                 yield from members(name, value)
             elif inspect.isroutine(value):
                 yield f"{name}()", arguments(value)

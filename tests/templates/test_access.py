@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from colony.cell.sealed import Recipient
 from colony.testing import Reply, boot, tool_call
 from colony.testing.copying import copy_colony
+from colony.toolkit.sealed import Recipient
 from tests.support.daemon import run_colony
 from tests.support.openai_server import openai_server_thread
 

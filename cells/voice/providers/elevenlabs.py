@@ -7,8 +7,7 @@ from attrs import frozen
 
 from cells.voice.providers.base import Speaker, Speaking, rate_param
 from cells.voice.providers.hosted import Hosted, base_url_param, words
-from colony.cell import between, not_empty, param
-from colony.model.json import JsonObject
+from colony.cell import JsonObject, between, not_empty, param
 
 _RATES = (8000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 

@@ -17,10 +17,8 @@ from trio_websocket import (
 )
 
 from cells.voice.providers.base import Job, Provider, ProviderError
-from colony.cell import not_empty, param
-from colony.cell.bridge import conceal
-from colony.cell.http import describe, ssl_context, token_fault, url_fault
-from colony.model.json import Json, JsonObject, dumps
+from colony.cell import Json, JsonObject, dumps, not_empty, param, redact
+from colony.toolkit.http import describe, ssl_context, token_fault, url_fault
 
 _PARTING_SECONDS = 0.5
 _LARGEST_MESSAGE = 16 * 1024 * 1024
@@ -55,7 +53,7 @@ class Hosted(Provider):
         return _as_http(self.base_url).rstrip("/").removesuffix(version) + path
 
     def failure(self, text: str) -> ProviderError:
-        return ProviderError(f"{self.name}: {conceal(text, [self.api_key])[:400]}")
+        return ProviderError(f"{self.name}: {redact(text, [self.api_key])[:400]}")
 
     @contextmanager
     def within(self, seconds: float, missing: str) -> Iterator[None]:

@@ -15,7 +15,7 @@ import trio
 
 from cells.voice.providers.base import ProviderError
 from colony.cell import Invalid
-from colony.cell.http import describe
+from colony.toolkit.http import describe
 
 T = TypeVar("T")
 

@@ -11,9 +11,8 @@ from attrs import frozen
 from cells.voice.providers.base import Heard, Hearing, Listener, Mark, Speaker, Speaking
 from cells.voice.providers.hosted import Hosted, Link, base_url_param, words
 from cells.voice.providers.pauses import Pauses, Piece, level_param, pause_param
-from colony.cell import not_empty, param
-from colony.cell.http import FAILURES, describe, member, new_client, read
-from colony.model.json import JsonObject
+from colony.cell import JsonObject, not_empty, param
+from colony.toolkit.http import FAILURES, describe, member, new_client, read
 
 _RATE = 24_000
 _WITHOUT_DETECTION = ("gpt-live-transcribe", "gpt-realtime-whisper")

@@ -11,7 +11,7 @@ from attrs import frozen
 from cells.voice.providers.base import ProviderError, Speaker, Speaking
 from cells.voice.providers.local import compute, on_disk, require, shared
 from colony.cell import Invalid, between, param
-from colony.cell.http import describe
+from colony.toolkit.http import describe
 
 _HUB = "rhasspy/piper-voices"
 _NAME = re.compile(r"([a-z]+)_([A-Z]+)-(\w+)-(x_low|low|medium|high)")

@@ -12,7 +12,7 @@ from cells.voice.providers.base import Heard, Hearing, Listener, Mark, ProviderE
 from cells.voice.providers.local import compute, on_disk, require, shared
 from cells.voice.providers.pauses import Pauses, Piece, level_param, pause_param
 from colony.cell import Invalid, not_empty, param
-from colony.cell.http import describe
+from colony.toolkit.http import describe
 
 _WAITING_UTTERANCES = 16
 

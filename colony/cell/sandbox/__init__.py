@@ -1,6 +1,0 @@
-"""Fencing a child process. The daemon makes a `Plan`; the child carries it out on itself."""
-
-from colony.cell.sandbox.confine import SandboxError
-from colony.cell.sandbox.profile import Sandbox
-
-__all__ = ["Sandbox", "SandboxError"]

@@ -1,0 +1,133 @@
+"""Answering the HTTP and WebSocket scopes that reach a mount."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from re import fullmatch
+from typing import Any
+from urllib.parse import parse_qsl
+
+import orjson
+import trio
+
+from colony.model.json import Json
+
+__all__ = ["HTML", "HungUp", "Request", "Socket", "mount_fault"]
+
+RESERVED_MOUNTS = ("colony", "messages", "health", "ui", "live", "@client")
+HTML = "text/html; charset=utf-8"
+TEXT = "text/plain; charset=utf-8"
+
+# A client that does not read its close frame is left to the listener, which cuts it off.
+_CLOSE_SECONDS = 1
+
+
+def mount_fault(name: str) -> str | None:
+    """The check of a `mount` param."""
+    if name in RESERVED_MOUNTS:
+        return f"is reserved, as are all of: {', '.join(RESERVED_MOUNTS)}"
+    return None if fullmatch("[a-z0-9-]{1,64}", name) else "must be 1 to 64 of a-z, 0-9 and -"
+
+
+class HungUp(Exception):
+    """The other end of a socket or a call has gone."""
+
+
+class Request:
+    """One scope of a mount's app: a plain request, or a WebSocket not yet accepted."""
+
+    def __init__(
+        self,
+        scope: Mapping[str, Any],
+        receive: Callable[[], Awaitable[Any]],
+        send: Callable[[Any], Awaitable[None]],
+    ) -> None:
+        self._scope, self._receive, self._send = scope, receive, send
+        self.is_socket: bool = scope["type"] == "websocket"
+        self.method: str = scope.get("method", "GET")
+        self.mount, slash, rest = str(scope["path"])[1:].partition("/")
+        self.path = slash + rest  # below the mount; empty for `/<mount>` itself
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        """By lower-case name. Of a repeated header, the last."""
+        return {k.decode(): v.decode(errors="replace") for k, v in self._scope["headers"]}
+
+    @cached_property
+    def query_string(self) -> str:
+        return bytes(self._scope["query_string"]).decode("latin-1")
+
+    @cached_property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.query_string, keep_blank_values=True))
+
+    async def respond(
+        self,
+        status: int,
+        body: bytes | str = b"",
+        content_type: str = TEXT,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """The whole answer. To a WebSocket, it refuses the upgrade."""
+        content = body.encode() if isinstance(body, str) else body
+        fields = {"content-type": content_type, "x-content-type-options": "nosniff"}
+        if status != 304:
+            fields["content-length"] = str(len(content))
+        pairs = [(k.encode(), v.encode()) for k, v in (fields | dict(headers or {})).items()]
+        kind = "websocket.http.response" if self.is_socket else "http.response"
+        await self._send({"type": f"{kind}.start", "status": status, "headers": pairs})
+        await self._send({"type": f"{kind}.body", "body": content})
+
+    async def respond_json(self, status: int, value: Json) -> None:
+        await self.respond(status, orjson.dumps(value), "application/json")
+
+    async def refuse(
+        self, status: int, error: str, detail: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """An error in the shape of the colony's own."""
+        body = orjson.dumps({"error": error, "detail": detail})
+        await self.respond(status, body, "application/json", headers)
+
+    async def accept(self) -> Socket:
+        await self._send({"type": "websocket.accept"})
+        return Socket(self._receive, self._send)
+
+
+class Socket:
+    """An open WebSocket. One task may receive, and any number may send."""
+
+    def __init__(
+        self, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        self._receive, self._send = receive, send
+        self._turn = trio.StrictFIFOLock()
+        self._open = True
+
+    async def receive(self) -> str | bytes:
+        """The next frame, or `HungUp`."""
+        while self._open:
+            event = await self._receive()
+            if event["type"] == "websocket.receive":
+                return bytes(event["bytes"]) if event.get("text") is None else str(event["text"])
+            if event["type"] == "websocket.disconnect":
+                self._open = False
+        raise HungUp
+
+    async def send(self, frame: str | bytes) -> None:
+        """Waits while the client does not read. After a cancelled send, only `close` is safe."""
+        async with self._turn:
+            if not self._open:
+                raise HungUp
+            key = "text" if isinstance(frame, str) else "bytes"
+            await self._send({"type": "websocket.send", key: frame})
+
+    async def close(self, code: int = 1000, reason: str = "") -> None:
+        """Quick, safe to repeat, and done even under cancellation."""
+        if not self._open:
+            return
+        self._open = False
+        fitting = reason.encode()[:123].decode(errors="ignore")
+        with trio.move_on_after(_CLOSE_SECONDS, shield=True):
+            async with self._turn:
+                await self._send({"type": "websocket.close", "code": code, "reason": fitting})
