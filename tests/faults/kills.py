@@ -3,6 +3,7 @@
     python -m tests.faults.kills --kills 1000 --seed 1
 
 Each run of the daemon is forked from a process that has imported it, which only saves time.
+Every other run commits each journal entry alone, since group commit can hide a split transaction.
 """
 
 import argparse
@@ -30,9 +31,13 @@ PASS_ON = "import json, sys; print(json.dumps(json.load(sys.stdin)['body']))"
 STEP = cell("code", {"runner": "python3", "runner_mode": "warm", "script_inline": PASS_ON})
 
 
-def run_daemon(root, port, notices):
+def run_daemon(root, port, notices, ungrouped):
     from colony.cli import main
+    from colony.storage import journal
 
+    if ungrouped:
+        assert journal._ENTRIES_PER_COMMIT > 1  # Setting a name that has gone would do nothing.
+        journal._ENTRIES_PER_COMMIT = 1
     os.environ["NOTIFY_SOCKET"] = notices
     main(["--root", root, "--api", f"127.0.0.1:{port}", "--log-stderr", "off"])
 
@@ -46,6 +51,7 @@ class Trial:
         self.in_doubt = {}  # posts whose answer was cut off; each is repeated under its key
         self.committed = set()
         self.numbers = itertools.count()
+        self.ungrouped = itertools.cycle([False, True])
         self.forks = multiprocessing.get_context("forkserver")
         self.forks.set_forkserver_preload(PRELOAD)
         self.http = httpx.Client(timeout=PATIENCE, trust_env=False)
@@ -76,7 +82,7 @@ class Trial:
             notices.bind("\0" + name[1:])
             notices.settimeout(PATIENCE)
             self.process = self.forks.Process(
-                target=run_daemon, args=(str(self.root), 0, name), daemon=True
+                target=run_daemon, args=(str(self.root), 0, name, next(self.ungrouped)), daemon=True
             )
             self.process.start()
             if self.random.random() < 0.1:  # Die during the boot as well, now and then.
