@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import apsw
-import httpx
+import httpx2
 import orjson
 import trio
 from attrs import Factory, define, frozen
@@ -83,7 +83,7 @@ class LlmCell(Cell[Params]):
     lifetime = Lifetime.STATEFUL
     replay = Replay.REPEAT
 
-    _client: httpx.AsyncClient
+    _client: httpx2.AsyncClient
     _credential: Credential[Job]
 
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from uuid import uuid4
 
-import httpx
+import httpx2
 import trio
 from attrs import field, frozen
 
@@ -28,7 +28,7 @@ _SECONDS_TO_CLOSE = 0.25
 
 @frozen
 class Exchange:
-    client: httpx.AsyncClient
+    client: httpx2.AsyncClient
     params: Params
     body: bytes
     on_text: Callable[[str], None]
@@ -97,7 +97,7 @@ class Exchange:
             }
         return {name.encode(): value.encode() for name, value in headers.items() if value}
 
-    async def _refusal(self, response: httpx.Response) -> Failure:
+    async def _refusal(self, response: httpx2.Response) -> Failure:
         content = bytearray()
         # The status says enough, whatever becomes of the body.
         with suppress(*http.FAILURES):
@@ -110,7 +110,7 @@ class Exchange:
         return failure
 
 
-async def _drain(response: httpx.Response, reader: Reader) -> None:
+async def _drain(response: httpx2.Response, reader: Reader) -> None:
     def take(piece: bytes) -> None:
         reader.feed(piece)
         if reader.ended:

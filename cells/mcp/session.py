@@ -24,7 +24,7 @@ MOST_TOOLS = 10_000
 MOST_PAGES = 1000
 
 # They log URLs and whatever a server sent, and either may hold a secret.
-for _name in ("mcp.client", "mcp.shared", "client", "httpx2", "httpcore2"):
+for _name in ("mcp.client", "mcp.shared", "client"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 _CLIENT = types.Implementation(name="colony", version=version("colony"))

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
-import httpx
 import httpx2
 import trio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
@@ -144,7 +143,7 @@ def _status_trouble(response: httpx2.Response, now: float) -> Outage | None:
     if status in (401, 403):
         return Outage(f"the server answered {status} (check auth.bearer)", permanent=True)
     if status == 429 or status >= 500:
-        wait = retry_after(httpx.Headers(response.headers.raw), now) or 0
+        wait = retry_after(response.headers, now) or 0
         asked = f" and asks for a pause of {wait:.0f} s" if wait else ""
         return Outage(f"the server answered {status}{asked}", retry_after=wait)
     return None

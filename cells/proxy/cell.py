@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import apsw
-import httpx
+import httpx2
 import trio
 
 from cells.proxy.params import Params, SlackParams, TelegramParams
@@ -109,7 +109,7 @@ class ProxyCell(Cell[Params]):
         url = update.get("base_url", self._platform.params.base_url)
         if not isinstance(url, str) or url_fault(url):
             return True
-        new, old = httpx.URL(url), httpx.URL(self._platform.params.base_url)
+        new, old = httpx2.URL(url), httpx2.URL(self._platform.params.base_url)
         return (new.scheme, new.netloc) != (old.scheme, old.netloc)
 
     async def _reply(self, delivery: Delivery) -> None:

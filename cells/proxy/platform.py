@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
 
-import httpx
+import httpx2
 import trio
 
 from colony.cell import CellContext, Json, JsonObject, redact
@@ -23,7 +23,7 @@ class Platform(ABC, Generic[P]):
     chat_id_type: ClassVar[type]
     longest_part: ClassVar[int]  # in UTF-16 units
 
-    def __init__(self, params: P, context: CellContext, client: httpx.AsyncClient) -> None:
+    def __init__(self, params: P, context: CellContext, client: httpx2.AsyncClient) -> None:
         self.params = params
         self.context = context
         self._client = client

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-import httpx
+import httpx2
 import trio
 from attrs import frozen
 
@@ -84,7 +84,7 @@ class WebFetchCell(ToolCell[Params]):
             hop |= {"redirects": page.redirects, "final_url": str(page.url)}
         return ToolResult(text, hop)
 
-    def _url(self, given: str) -> httpx.URL:
+    def _url(self, given: str) -> httpx2.URL:
         if base := self.params.base_url:
             url, wanted = url_below(base, given), "a path below base_url, such as /status"
         else:

@@ -12,7 +12,7 @@ from ipaddress import ip_address
 from itertools import count
 from urllib.parse import unquote
 
-import httpx
+import httpx2
 import trio
 from attrs import frozen
 
@@ -30,7 +30,7 @@ Screen = Callable[[Sequence[IpAddress]], None]
 
 @frozen
 class Page:
-    url: httpx.URL
+    url: httpx2.URL
     redirects: int
     status: int
     content_type: str
@@ -38,17 +38,17 @@ class Page:
     size: int
 
 
-def parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL | None:
+def parse_url(text: str, base: httpx2.URL | None = None) -> httpx2.URL | None:
     """`None` unless it comes to an http or https URL."""
     text = with_dotted_host(text.strip())
     try:
-        url = httpx.URL(text) if base is None else base.join(text)
-    except (httpx.InvalidURL, ValueError):
+        url = httpx2.URL(text) if base is None else base.join(text)
+    except (httpx2.InvalidURL, ValueError):
         return None
     return None if http.url_fault(str(url)) else url
 
 
-def url_below(base: str, path: str) -> httpx.URL | None:
+def url_below(base: str, path: str) -> httpx2.URL | None:
     """`None` unless `path` stays below `base`, also for a server that decodes it first."""
     segments = unquote(re.split("[?#]", path.strip())[0]).replace("\\", "/").split("/")
     if not path.startswith("/") or ".." in segments:
@@ -57,7 +57,7 @@ def url_below(base: str, path: str) -> httpx.URL | None:
 
 
 async def fetch(
-    url: httpx.URL, screen: Screen, *, max_redirects: int | None, max_bytes: int
+    url: httpx2.URL, screen: Screen, *, max_redirects: int | None, max_bytes: int
 ) -> Page:
     """Raises `CellError` or one of `http.FAILURES`. Takes as long as the server does.
 
@@ -77,7 +77,7 @@ async def fetch(
     raise CellError("too_many_redirects", f"more than {max_redirects} redirects")
 
 
-def _redirected(url: httpx.URL, location: str) -> httpx.URL:
+def _redirected(url: httpx2.URL, location: str) -> httpx2.URL:
     if (target := parse_url(location, url)) is None:
         problem = f"{location[:200]!r}, which is not an http or https URL"
     elif (url.scheme, target.scheme) == ("https", "http"):
@@ -87,7 +87,7 @@ def _redirected(url: httpx.URL, location: str) -> httpx.URL:
     raise CellError("invalid_redirect", f"{url.host} redirects to {problem}")
 
 
-async def _resolve(url: httpx.URL) -> list[IpAddress]:
+async def _resolve(url: httpx2.URL) -> list[IpAddress]:
     try:
         found = await trio.socket.getaddrinfo(url.raw_host, None, type=socket.SOCK_STREAM)
     except socket.gaierror as error:
@@ -96,14 +96,14 @@ async def _resolve(url: httpx.URL) -> list[IpAddress]:
 
 
 @asynccontextmanager
-async def _get(url: httpx.URL, addresses: Sequence[IpAddress]) -> AsyncIterator[httpx.Response]:
-    async with httpx.AsyncHTTPTransport(verify=await http.ssl_context()) as transport:
+async def _get(url: httpx2.URL, addresses: Sequence[IpAddress]) -> AsyncIterator[httpx2.Response]:
+    async with httpx2.AsyncHTTPTransport(verify=await http.ssl_context()) as transport:
         for address in addresses[:-1]:
             try:
                 request = _pinned(url, address, CONNECT_SECONDS)
                 response = await transport.handle_async_request(request)
                 break
-            except (httpx.ConnectError, httpx.ConnectTimeout):
+            except (httpx2.ConnectError, httpx2.ConnectTimeout):
                 continue
         else:
             response = await transport.handle_async_request(_pinned(url, addresses[-1], None))
@@ -111,9 +111,9 @@ async def _get(url: httpx.URL, addresses: Sequence[IpAddress]) -> AsyncIterator[
             yield response
 
 
-def _pinned(url: httpx.URL, address: IpAddress, connect_seconds: float | None) -> httpx.Request:
+def _pinned(url: httpx2.URL, address: IpAddress, connect_seconds: float | None) -> httpx2.Request:
     """The request goes to `address`; its `Host` and the certificate check keep the name."""
-    request = httpx.Request(
+    request = httpx2.Request(
         "GET",
         url.copy_with(host=str(address)),
         headers={"host": url.netloc.decode(), "accept": "*/*", **http.HEADERS},
@@ -123,11 +123,11 @@ def _pinned(url: httpx.URL, address: IpAddress, connect_seconds: float | None) -
         },
     )
     if url.userinfo:
-        return next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
+        return next(httpx2.BasicAuth(url.username, url.password).auth_flow(request))
     return request
 
 
-async def _body(response: httpx.Response, max_bytes: int) -> tuple[bytes, int]:
+async def _body(response: httpx2.Response, max_bytes: int) -> tuple[bytes, int]:
     """The first `max_bytes` of the decoded body, and its whole size."""
     head, size = bytearray(), 0
 
@@ -146,7 +146,7 @@ async def _body(response: httpx.Response, max_bytes: int) -> tuple[bytes, int]:
     return bytes(head), size
 
 
-def _stated_size(headers: httpx.Headers) -> int | None:
+def _stated_size(headers: httpx2.Headers) -> int | None:
     """With it, what lies past the cut need not be downloaded."""
     length = headers.get("content-length", "")
     if "content-encoding" in headers or "transfer-encoding" in headers or not length.isdigit():

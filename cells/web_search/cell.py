@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-import httpx
+import httpx2
 import trio
 from attrs import frozen
 
@@ -68,7 +68,7 @@ class Params:
     @property
     def secrets(self) -> list[str]:
         """The key, and any that is written into the endpoint."""
-        url = httpx.URL(self.endpoint or "")
+        url = httpx2.URL(self.endpoint or "")
         written = (value for name, value in url.params.multi_items() if _KEY_NAME.search(name))
         return [self.api_key or "", url.password, *written]
 
@@ -103,7 +103,7 @@ class WebSearchCell(ToolCell[Params]):
         document = {"results": self._results(PROVIDERS[params.provider], reply)}
         return self._result(dumps_sorted(document), document)
 
-    def _request(self, query: str) -> httpx.Request:
+    def _request(self, query: str) -> httpx2.Request:
         params, key = self.params, self.params.api_key or ""
         try:
             if params.provider is None:
@@ -111,17 +111,19 @@ class WebSearchCell(ToolCell[Params]):
             provider = PROVIDERS[params.provider]
             endpoint = params.endpoint or provider.endpoint
             return provider.request(endpoint, key, query, params.max_results)
-        except httpx.InvalidURL:
+        except httpx2.InvalidURL:
             raise Invalid("query", "is too long for a URL") from None
 
-    async def _exchange(self, request: httpx.Request) -> http.Reply:
-        """Only the plain wire follows redirects: httpx keeps a bearer from another host."""
+    async def _exchange(self, request: httpx2.Request) -> http.Reply:
+        """Only the plain wire follows redirects: httpx2 keeps a bearer from another host."""
         limit = max(self.params.max_bytes, http.MAX_REPLY_BYTES)
         request.headers.update({"accept": "application/json", **http.HEADERS})
         async with await http.new_client() as client:
             for _ in range(MAX_REDIRECTS + 1):
                 response = await client.send(request, stream=True)
                 try:
+                    if response.has_redirect_location and response.next_request is None:
+                        raise httpx2.RemoteProtocolError("its location header holds no valid URL")
                     if self.params.provider or response.next_request is None:
                         return await http.read(response, limit)
                 finally:

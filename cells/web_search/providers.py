@@ -4,7 +4,7 @@ import html
 from abc import ABC, abstractmethod
 from urllib.parse import urlencode
 
-import httpx
+import httpx2
 
 from colony.cell import Invalid, Json, JsonObject
 from colony.toolkit.http import member
@@ -13,8 +13,8 @@ from colony.toolkit.http import member
 MAX_COUNT = 20
 
 
-def plain_request(endpoint: str, key: str | None, query: str) -> httpx.Request:
-    return httpx.Request("GET", _adding(endpoint, q=query), headers=_bearer(key))
+def plain_request(endpoint: str, key: str | None, query: str) -> httpx2.Request:
+    return httpx2.Request("GET", _adding(endpoint, q=query), headers=_bearer(key))
 
 
 class Provider(ABC):
@@ -23,7 +23,7 @@ class Provider(ABC):
     members: tuple[str, str]
 
     @abstractmethod
-    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx.Request: ...
+    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx2.Request: ...
 
     @abstractmethod
     def hits(self, answer: JsonObject) -> Json:
@@ -43,11 +43,11 @@ class Brave(Provider):
     endpoint = "https://api.search.brave.com/res/v1/web/search"
     members = ("url", "description")
 
-    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx.Request:
+    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx2.Request:
         if len(query) > 400 or len(query.split()) > 50:
             raise Invalid("query", "Brave takes at most 400 characters and 50 words")
         url = _preset(endpoint, count=str(min(count, MAX_COUNT)), text_decorations="false")
-        return httpx.Request("GET", _adding(url, q=query), headers={"x-subscription-token": key})
+        return httpx2.Request("GET", _adding(url, q=query), headers={"x-subscription-token": key})
 
     def hits(self, answer: JsonObject) -> Json:
         if answer.get("type") == "search" and answer.get("web") is None:
@@ -66,9 +66,9 @@ class Tavily(Provider):
     endpoint = "https://api.tavily.com/search"
     members = ("url", "content")
 
-    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx.Request:
+    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx2.Request:
         body = {"query": query, "max_results": min(count, MAX_COUNT)}
-        return httpx.Request("POST", endpoint, headers=_bearer(key), json=body)
+        return httpx2.Request("POST", endpoint, headers=_bearer(key), json=body)
 
     def hits(self, answer: JsonObject) -> Json:
         return answer.get("results")
@@ -81,9 +81,9 @@ class SerpApi(Provider):
     endpoint = "https://serpapi.com/search.json"
     members = ("link", "snippet")
 
-    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx.Request:
+    def request(self, endpoint: str, key: str, query: str, count: int) -> httpx2.Request:
         url = _preset(endpoint, engine="google")
-        return httpx.Request("GET", _adding(url, q=query, api_key=key))
+        return httpx2.Request("GET", _adding(url, q=query, api_key=key))
 
     def hits(self, answer: JsonObject) -> Json:
         # A search without hits has `error` set too, so only the status tells them apart.
@@ -102,13 +102,13 @@ def _bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def _adding(url: str | httpx.URL, **pairs: str) -> httpx.URL:
+def _adding(url: str | httpx2.URL, **pairs: str) -> httpx2.URL:
     """The query string that is there stays as it was written."""
-    url = httpx.URL(url)
+    url = httpx2.URL(url)
     return url.copy_with(query=b"&".join(filter(None, (url.query, urlencode(pairs).encode()))))
 
 
-def _preset(url: str, **pairs: str) -> httpx.URL:
+def _preset(url: str, **pairs: str) -> httpx2.URL:
     """Adds only what the endpoint does not set itself."""
-    given = httpx.URL(url).params
+    given = httpx2.URL(url).params
     return _adding(url, **{name: value for name, value in pairs.items() if name not in given})

@@ -1,4 +1,4 @@
-"""Talking to a running daemon. It uses the standard library, which starts far sooner than httpx."""
+"""Talking to a running daemon. It uses the standard library, which starts sooner than httpx2."""
 
 import functools
 import http.client

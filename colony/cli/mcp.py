@@ -13,7 +13,7 @@ def command(api: str | None) -> None:
     The server has a kernel of its own, in memory, unless --api is given. The bearer token for a
     daemon is read from COLONY_TOKEN.
     """
-    import httpx
+    import httpx2
     import trio
 
     from colony.kernel import ColonyKernel
@@ -28,8 +28,8 @@ def command(api: str | None) -> None:
             trio.run(serve_kernel, kernel)
         return
     try:
-        url = httpx.URL(api if "://" in api else f"http://{api}")
-    except httpx.InvalidURL as error:
+        url = httpx2.URL(api if "://" in api else f"http://{api}")
+    except httpx2.InvalidURL as error:
         raise click.BadParameter(f"expected HOST:PORT ({error})", param_hint="--api") from error
     token = os.environ.get("COLONY_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):

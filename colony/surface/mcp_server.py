@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeAlias
 
-import httpx
+import httpx2
 import trio
 from mcp import types
 from mcp.server import Server, ServerRequestContext
@@ -30,10 +30,10 @@ async def serve_kernel(kernel: ColonyKernel) -> None:
     await _serve(call)
 
 
-async def serve_daemon(url: httpx.URL, token: str | None) -> None:
+async def serve_daemon(url: httpx2.URL, token: str | None) -> None:
     """Forward each call to a daemon until stdin closes. A failed call is never repeated."""
     daemon = f"the daemon at {url.netloc.decode()}"
-    async with httpx.AsyncClient(
+    async with httpx2.AsyncClient(
         base_url=url,
         headers={"Authorization": f"Bearer {token}"} if token else {},
         timeout=DAEMON_TIMEOUT_SECONDS,
@@ -44,7 +44,7 @@ async def serve_daemon(url: httpx.URL, token: str | None) -> None:
             try:
                 response = await client.post(f"/colony/kernel/{name}", json=args)
                 result = response.json()
-            except httpx.HTTPError as error:
+            except httpx2.HTTPError as error:
                 return {"error": f"no answer from {daemon}: {str(error) or type(error).__name__}"}
             except ValueError:
                 return {"error": f"{daemon} did not answer with JSON"}

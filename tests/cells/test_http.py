@@ -3,7 +3,7 @@ import logging
 import random
 import tracemalloc
 
-import httpx
+import httpx2
 import pytest
 from quart_trio import QuartTrio
 
@@ -96,4 +96,4 @@ async def test_a_bad_header_is_not_quoted():
     ],
 )
 def test_retry_after(headers, seconds):
-    assert http.retry_after(httpx.Headers(headers), now=100) == seconds
+    assert http.retry_after(httpx2.Headers(headers), now=100) == seconds

@@ -135,7 +135,7 @@ def test_no_command_imports_the_daemon_before_it_runs():
     loaded = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert not {"trio", "apsw", "attrs", "httpx", "quart"} & set(loaded.stdout.split())
+    assert not {"trio", "apsw", "attrs", "httpx2", "quart"} & set(loaded.stdout.split())
 
 
 @pytest.mark.parametrize(

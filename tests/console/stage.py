@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import combinations
 
-import httpx
+import httpx2
 import trio
 
 from tests.support.browser import expect, visit
@@ -81,7 +81,7 @@ def staged(root, **options):
     threading.Thread(target=thread, daemon=True).start()
     url, token, stop = ready.result(PATIENCE)
     try:
-        with httpx.Client(base_url=url, headers=bearer(TOKEN["operator"]), **_CLIENT) as http:
+        with httpx2.Client(base_url=url, headers=bearer(TOKEN["operator"]), **_CLIENT) as http:
             yield Stage(http)
     finally:
         token.run_sync_soon(stop.set)

@@ -20,7 +20,7 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from tests.support.databases import opened
 from tests.support.trees import cell, edge, hive, tool_call, write_template, write_tree
@@ -54,7 +54,7 @@ class Trial:
         self.ungrouped = itertools.cycle([False, True])
         self.forks = multiprocessing.get_context("forkserver")
         self.forks.set_forkserver_preload(PRELOAD)
-        self.http = httpx.Client(timeout=PATIENCE, trust_env=False)
+        self.http = httpx2.Client(timeout=PATIENCE, trust_env=False)
         self.process = self.url = None
         edges = [
             edge(".", "./step-a", "hop.lane == 'long'"),
@@ -193,7 +193,7 @@ class Trial:
         def until_the_kill(work, chance):
             try:
                 work(chance)
-            except httpx.TransportError:
+            except httpx2.TransportError:
                 pass
             except BaseException as error:
                 failures.append(error)

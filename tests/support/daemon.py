@@ -23,7 +23,7 @@ import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 
 PATIENCE = 90
 COLONY = (sys.executable, "-m", "colony")
@@ -103,7 +103,7 @@ class Daemon:
                 self.kill()
                 raise
         self.api = self.url.removeprefix("http://")
-        self.http = httpx.Client(base_url=self.url, headers=bearer(self._token), **_CLIENT)
+        self.http = httpx2.Client(base_url=self.url, headers=bearer(self._token), **_CLIENT)
         return self
 
     def stop(self, how=signal.SIGTERM):
@@ -150,7 +150,7 @@ class Daemon:
 
 @asynccontextmanager
 async def serve(colony, tokens=None, hosts=()):
-    """Serve a colony from `boot` on a loopback port, and yield an `httpx.AsyncClient` for it.
+    """Serve a colony from `boot` on a loopback port, and yield an `httpx2.AsyncClient` for it.
 
     `tokens` maps each token to a (role, name) pair.
     """
@@ -163,6 +163,6 @@ async def serve(colony, tokens=None, hosts=()):
     with listen(Endpoint.parse("127.0.0.1:0")) as listener:
         async with (
             serve_http(colony.runtime, listener, Access(callers, hosts)) as url,
-            httpx.AsyncClient(base_url=url, **_CLIENT) as client,
+            httpx2.AsyncClient(base_url=url, **_CLIENT) as client,
         ):
             yield client

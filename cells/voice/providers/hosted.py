@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
-import httpx
+import httpx2
 import orjson
 import trio
 from attrs import frozen
@@ -67,7 +67,7 @@ class Hosted(Provider):
         self, path: str, headers: Mapping[str, str], job: Job, parting: JsonObject | None = None
     ) -> AsyncIterator["Link"]:
         """`parting` is sent if the block is cancelled."""
-        url, failure = httpx.URL(self.url(path)), None
+        url, failure = httpx2.URL(self.url(path)), None
         try:
             # Not `open_websocket_url`: it waits for ever on a server that never answers.
             async with trio.open_nursery() as nursery, AsyncExitStack() as stack:
@@ -121,7 +121,7 @@ async def _hold_nursery(
             await trio.sleep_forever()
 
 
-async def _open_stream(url: httpx.URL) -> trio.SocketStream | trio.SSLStream[trio.SocketStream]:
+async def _open_stream(url: httpx2.URL) -> trio.SocketStream | trio.SSLStream[trio.SocketStream]:
     host = url.raw_host.decode()
     if url.scheme == "http":
         return await trio.open_tcp_stream(host, url.port or 80)

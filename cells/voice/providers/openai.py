@@ -5,7 +5,7 @@ import re
 from collections import deque
 from typing import Literal
 
-import httpx
+import httpx2
 from attrs import frozen
 
 from cells.voice.providers.base import Heard, Hearing, Listener, Mark, Speaker, Speaking
@@ -143,7 +143,7 @@ class OpenAiSpeaker(Hosted, Speaker):
         except FAILURES as error:
             raise self.failure(describe(error, self.api_key)) from None
 
-    async def _speak(self, client: httpx.AsyncClient, text: str, job: Speaking) -> None:
+    async def _speak(self, client: httpx2.AsyncClient, text: str, job: Speaking) -> None:
         order = {"model": self.model, "input": text, "voice": self.voice, "response_format": "pcm"}
         request = client.build_request("POST", self.url("/v1/audio/speech"), json=order)
         with self.within(job.step_seconds, "gave no answer"):
