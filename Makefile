@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/mypy --strict --explicit-package-bases --scripts-are-modules $$(git ls-files 'templates/*.py' 'colony/cli/starters/*.py')
 	$(BIN)/lint-imports
-	$(BIN)/python tools/check_import_cycles.py --skip colony.runtime --skip colony.surface
+	$(BIN)/python tools/check_import_cycles.py
 	$(BIN)/python tools/check_cell_imports.py cells examples/counter-cell
 	$(BIN)/deptry colony cells
 

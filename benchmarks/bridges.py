@@ -89,7 +89,11 @@ async def idle(folder: Path, params: dict[str, Any], seconds: float) -> bool:
         began = time.process_time()
         await trio.sleep(seconds)
         share = (time.process_time() - began) / seconds
-        assert not [host.trouble for host in colony.runtime.hosts.by_id.values() if host.trouble]
+        assert not [
+            host.health.trouble
+            for host in colony.runtime.supervisors.by_id.values()
+            if host.health.trouble
+        ]
     print("100 idle bridges: 40 Telegram, 40 Slack, 8 mcp, 8 harness, 4 subcolony")
     return judge("100 idle bridges: % of a core", [share * 100], at_most=2)
 

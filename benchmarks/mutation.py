@@ -20,7 +20,7 @@ import trio
 
 from colony.model.json import JsonObject
 from colony.runtime.colony import open_colony
-from colony.runtime.options import Options
+from colony.runtime.core.options import Options
 
 CELLS_PER_HIVE = 50
 MUTATIONS = 200
@@ -66,7 +66,7 @@ async def measure(root: Path) -> tuple[float, float, float]:
                 start = time.perf_counter()
                 verdict = await colony.rewirer.submit({"scope": "/h0", "diff": diffs[number % 2]})
                 mutations.append(time.perf_counter() - start)
-                if verdict.status != 200:
+                if verdict.outcome != "committed":
                     raise SystemExit(f"refused: {verdict.document}")
     return boots[0], boots[1], statistics.median(mutations)
 

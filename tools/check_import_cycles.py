@@ -3,7 +3,6 @@
 import-linter's `acyclic_siblings` misses a cycle that runs through a package's `__init__`.
 """
 
-import argparse
 import sys
 from graphlib import CycleError, TopologicalSorter
 
@@ -11,14 +10,10 @@ import grimp
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skip", action="append", default=[], metavar="PACKAGE")
-    skipped = tuple(f"{package}." for package in parser.parse_args().skip)
     graph = grimp.build_graph("colony", "cells", cache_dir=None)
     imports = {
         module: sorted(graph.find_modules_directly_imported_by(module))
         for module in sorted(graph.modules)
-        if not f"{module}.".startswith(skipped)
     }
     try:
         TopologicalSorter(imports).prepare()

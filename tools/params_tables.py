@@ -12,7 +12,7 @@ from typing import Literal, Union, get_args, get_origin
 
 import attrs
 
-from colony.runtime.cell_types import CellTypes
+from colony.runtime.core.cell_types import CellTypes
 
 PAGES = Path(__file__).parents[1] / "docs" / "cells"
 BLOCK = re.compile(r"<!-- params -->.*?<!-- /params -->", re.DOTALL)

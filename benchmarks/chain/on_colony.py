@@ -15,7 +15,7 @@ import workload
 
 from colony.cell import Address, Cell, Replay
 from colony.runtime.colony import open_colony
-from colony.runtime.options import Options
+from colony.runtime.core.options import Options
 
 CONDITION = "has(hop.route) && hop.route == 'next' && hop.n < 1000"
 SCRIPT = """

@@ -26,8 +26,8 @@ def command(
     as_json: bool,
 ) -> None:
     """List all that would stop the colony in ROOT from booting. Nothing is written."""
-    from colony.runtime.boot import check
-    from colony.runtime.options import Options
+    from colony.runtime.core.options import Options
+    from colony.runtime.disk.boot import check
 
     report = check(Options(root, env=env, pass_env=pass_env, templates=templates))
     found = {"error": report.errors, "warning": report.warnings}

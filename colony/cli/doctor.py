@@ -48,7 +48,7 @@ def _host() -> Iterator[Finding]:
 
 
 def _cell_types() -> Iterator[Finding]:
-    from colony.runtime.cell_types import CellTypes
+    from colony.runtime.core.cell_types import CellTypes
 
     types, loaded = CellTypes(), []
     for name in types:

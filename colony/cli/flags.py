@@ -4,7 +4,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from colony.runtime.options import Options
+from colony.runtime.core.options import Options
 
 
 @frozen(kw_only=True)

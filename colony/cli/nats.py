@@ -10,16 +10,16 @@ import trio
 from colony.cli.flags import Flags
 from colony.jetstream import Server, missing_extra, name_fault
 from colony.model.structure import Invalid, structure
-from colony.runtime.boot import BootError, find_layout
+from colony.runtime.disk.boot import BootError, find_layout
 from colony.storage.env import read_env
 from colony.storage.problems import Problems
-from colony.surface.nats import Post
+from colony.surface.nats import NatsEndpoint
 
 _VARIABLES = {name: f"NATS_{name.upper()}" for name in attrs.fields_dict(Server) if name != "url"}
 _HINT = "Set NATS_USER and NATS_PASSWORD, NATS_TOKEN or NATS_CREDS in .env."
 
 
-def find_post(flags: Flags) -> Post:
+def find_post(flags: Flags) -> NatsEndpoint:
     """Refuses unless the server can be used now."""
     if flags.nats is None or flags.nats_name is None:
         raise click.UsageError("--nats and --nats-name go together.")
@@ -27,7 +27,7 @@ def find_post(flags: Flags) -> Post:
         raise click.BadParameter(fault, param_hint="--nats-name")
     if fault := missing_extra():
         raise click.ClickException(f"--nats {fault}.")
-    post = Post(_server(flags), flags.nats_name, flags.nats_concurrency)
+    post = NatsEndpoint(_server(flags), flags.nats_name, flags.nats_concurrency)
     if fault := trio.run(post.fault):
         raise click.ClickException(f"{fault}. {_HINT}" if "credentials" in fault else fault)
     return post

@@ -6,8 +6,8 @@ import trio
 from colony.cli import vault as vault_modes
 from colony.cli.flags import Flags
 from colony.process.sandbox.probe import probe
-from colony.runtime import boot
-from colony.runtime.env_report import env_report
+from colony.runtime.disk import boot
+from colony.runtime.disk.env_report import env_report
 from colony.storage.database import open_database
 from colony.storage.lease import lease
 

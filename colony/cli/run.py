@@ -28,12 +28,12 @@ from colony.cli.documents import read_document
 from colony.cli.flags import Flags, as_path
 from colony.model.address import ROOT
 from colony.model.json import JsonObject
-from colony.runtime.applying import Unfinished
-from colony.runtime.boot import BootError, find_layout
+from colony.runtime.admin.watchdog import watchdog
 from colony.runtime.colony import Colony, open_colony
-from colony.runtime.faults import ungrouped
-from colony.runtime.options import Options
-from colony.runtime.watchdog import watchdog
+from colony.runtime.core.faults import ungrouped
+from colony.runtime.core.options import Options
+from colony.runtime.disk.boot import BootError, find_layout
+from colony.runtime.rewiring.executor import RollForwardFailed
 from colony.storage.database import DatabaseError
 from colony.storage.journal import JournalUnavailable
 from colony.storage.lease import LeaseError
@@ -42,12 +42,19 @@ from colony.surface.access import Access, TokenFileError, read_tokens
 from colony.surface.listener import Endpoint, listen
 
 if TYPE_CHECKING:
-    from colony.surface.nats import Post
+    from colony.surface.nats import NatsEndpoint
 
 # Some kernels report an unlimited hard limit and then refuse it.
 MAX_DESCRIPTORS = 1 << 16
 
-_EXPLAINED = (BootError, LeaseError, DatabaseError, JournalUnavailable, TokenFileError, Unfinished)
+_EXPLAINED = (
+    BootError,
+    LeaseError,
+    DatabaseError,
+    JournalUnavailable,
+    TokenFileError,
+    RollForwardFailed,
+)
 
 log = structlog.get_logger("colony")
 
@@ -102,7 +109,7 @@ def _run_colony(flags: Flags) -> int:
         return trio.run(_live, flags, door, _find_post(flags), document, notify_socket)
 
 
-def _find_post(flags: Flags) -> Post | None:
+def _find_post(flags: Flags) -> NatsEndpoint | None:
     if flags.nats is None and flags.nats_name is None:
         return None
     from colony.cli.nats import find_post
@@ -110,7 +117,7 @@ def _find_post(flags: Flags) -> Post | None:
     return find_post(flags)
 
 
-def _options(flags: Flags, post: Post | None) -> Options:
+def _options(flags: Flags, post: NatsEndpoint | None) -> Options:
     files = [as_path(flags.token_file)]
     if post is not None:
         files += [post.server.creds, post.server.key or post.server.cert]
@@ -120,7 +127,7 @@ def _options(flags: Flags, post: Post | None) -> Options:
 async def _live(
     flags: Flags,
     door: _Door | None,
-    post: Post | None,
+    post: NatsEndpoint | None,
     document: JsonObject | None,
     notify_socket: str,
 ) -> int:
@@ -129,13 +136,15 @@ async def _live(
         async with AsyncExitStack() as stack:
             colony = await stack.enter_async_context(open_colony(_options(flags, post)))
             cells = sum(1 for _ in colony.topology.cells())
-            log.info("started", version=__version__, root=str(colony.layout.root), cells=cells)
-            stack.enter_context(watchdog(colony.settings))
+            log.info(
+                "started", version=__version__, root=str(colony.services.layout.root), cells=cells
+            )
+            stack.enter_context(watchdog(colony.services.settings))
             if flags.otel:
                 await stack.enter_async_context(_spans(colony))
             status = await _open_surfaces(stack, colony, flags, door, post, stop)
             draining = trio.CancelScope()
-            colony.spawn(_heed, signals, stop, draining)
+            colony.services.tasks.spawn(_heed, signals, stop, draining)
             if document is not None:
                 committed = await _apply(colony, document)
                 if not flags.stays:
@@ -148,7 +157,7 @@ async def _live(
             # The surfaces stay open meanwhile, so that what is under way still gets its answer.
             with draining:
                 await colony.drain()
-            colony.draining = True
+            colony.services.tasks.begin_drain()
     log.info("stopped")
     return code
 
@@ -158,22 +167,22 @@ async def _open_surfaces(
     colony: Colony,
     flags: Flags,
     door: _Door | None,
-    post: Post | None,
+    post: NatsEndpoint | None,
     stop: trio.Event,
 ) -> str:
     """Returns a line that says where the colony can be reached."""
     status = "running"
-    if colony.options.bridged and not colony.topology.nodes[ROOT].is_hive:
+    if colony.services.options.bridged and not colony.topology.nodes[ROOT].is_hive:
         fault = "stdin and stdout need a hive at the root. Or pass --api or --daemon."
         fault = "--nats needs a hive at the root." if post else fault
-        raise click.ClickException(f"{colony.layout.config_name(ROOT)}: {fault}")
+        raise click.ClickException(f"{colony.services.layout.config_name(ROOT)}: {fault}")
     if post is not None:
         from colony.surface.nats import serve_nats
 
         await stack.enter_async_context(serve_nats(colony, post))
         log.info("serving", name=post.name, url=post.server.url)
         status = f"serving {post.name} on {post.server.url}"
-    elif colony.options.bridged:
+    elif colony.services.options.bridged:
         from colony.surface.stdio import serve_stdio
 
         as_json = flags.stdio_format == "json"
@@ -192,7 +201,7 @@ def _spans(colony: Colony) -> AbstractAsyncContextManager[None]:
         from colony.surface.spans import export_spans
     except ImportError:
         raise click.ClickException("--otel needs Colony installed with the extra 'otel'.") from None
-    return export_spans(colony)
+    return export_spans(colony.dispatcher.traffic, colony.dispatcher.finished)
 
 
 async def _heed(signals: AsyncIterator[int], stop: trio.Event, draining: trio.CancelScope) -> None:
@@ -206,7 +215,7 @@ async def _heed(signals: AsyncIterator[int], stop: trio.Event, draining: trio.Ca
 async def _apply(colony: Colony, document: JsonObject) -> bool:
     verdict = await colony.rewirer.submit(document)
     outcome = verdict.document.get("manifest") or verdict.document["mutation"]
-    if verdict.status == 200:
+    if verdict.outcome == "committed":
         ids = outcome.get("ids") or [outcome["id"]]
         count = f"{len(ids)} mutation{'' if len(ids) == 1 else 's'}"
         click.echo(f"Applied and committed {count}: {', '.join(ids)}")

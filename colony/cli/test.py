@@ -19,7 +19,7 @@ def command(files: tuple[Path, ...], show_trace: bool, allow_unsandboxed: bool) 
 
     import structlog
 
-    from colony.runtime.boot import BootError
+    from colony.runtime.disk.boot import BootError
     from colony.storage.database import DatabaseError
     from colony.testing.reading import ScenarioError
     from colony.testing.scenario import Scenario

@@ -18,8 +18,8 @@ from colony.model.address import ROOT
 from colony.model.faults import Faults
 from colony.model.substitution import substitute
 from colony.model.template import CONFIG
-from colony.runtime.boot import find_layout
-from colony.runtime.cell_types import CellTypes
+from colony.runtime.core.cell_types import CellTypes
+from colony.runtime.disk.boot import find_layout
 from colony.storage.env import read_env
 from colony.storage.layout import Layout
 from colony.storage.lease import LeaseError, lease

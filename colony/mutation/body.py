@@ -28,7 +28,7 @@ _FOR_DISK = {
 
 
 @frozen
-class Body:
+class MutationBody:
     scope: Address
     ctx: JsonObject
     diff: dict[str, list[Json]]
@@ -44,7 +44,7 @@ def size_faults(document: Json) -> Iterator[Violation]:
         yield Violation("schema", "", f"a mutation may have at most {MAX_BYTES} bytes")
 
 
-def read_body(document: Json) -> Body:
+def read_body(document: Json) -> MutationBody:
     """Raises `Faults`."""
     faults = list(size_faults(document))
     body = Reader({} if faults else document, "", faults)
@@ -63,7 +63,7 @@ def read_body(document: Json) -> Body:
     ctx = body.get("ctx", dict, {})
     if faults:
         raise Faults(faults)
-    return Body(ROOT.resolve(scope), ctx, entries)
+    return MutationBody(ROOT.resolve(scope), ctx, entries)
 
 
 def _near(key: str) -> str:
@@ -71,7 +71,7 @@ def _near(key: str) -> str:
     return f" Did you mean '{near[0]}'?" if near else ""
 
 
-def substituted(body: Body, facts: Facts, env_read: set[str]) -> dict[str, list[Json]]:
+def substituted(body: MutationBody, facts: Facts, env_read: set[str]) -> dict[str, list[Json]]:
     """The diff with its tokens resolved, or `Faults`. Notes the variables that went into it."""
     labels: dict[str, str] = defaultdict(facts.new_id)
     faults: list[Violation] = []

@@ -99,5 +99,7 @@ def _fate(router: Router, logged: Logged, settings: Settings) -> _Fate:
     )
     routed = router.admit(message) if outside else router.emit(message)
     receivers: list[tuple[str, str]] = [(n.address, n.id) for _, n in routed.hops if not n.is_hive]
-    receivers += [(m.target, m.target) for m in (*routed.requests, *routed.outputs, *routed.parked)]
+    receivers += [
+        (m.target, m.target) for m in (*routed.requests, *routed.outputs, *routed.for_slots)
+    ]
     return _Fate(sorted(receivers), sorted(dead.cause.value for dead in routed.dead))

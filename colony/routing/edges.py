@@ -23,7 +23,7 @@ class Fired(NamedTuple):
 
 
 @frozen
-class Verdict:
+class Explanation:
     edge: Edge
     fired: bool
     reason: str
@@ -76,27 +76,29 @@ class OutEdges:
                 break
         return fired
 
-    def explain(self, context: JsonObject, hop: JsonObject) -> list[Verdict]:
+    def explain(self, context: JsonObject, hop: JsonObject) -> list[Explanation]:
         regular, defaults = self._phases
-        verdicts = [_judge(compiled, context, hop) for compiled in regular]
-        if any(verdict.fired for verdict in verdicts):
+        told = [_judge(compiled, context, hop) for compiled in regular]
+        if any(each.fired for each in told):
             reason = "a default edge, and a regular edge fired"
-            return verdicts + [Verdict(compiled.edge, False, reason) for compiled in defaults]
-        return verdicts + [_judge(compiled, context, hop) for compiled in defaults]
+            return told + [Explanation(compiled.edge, False, reason) for compiled in defaults]
+        return told + [_judge(compiled, context, hop) for compiled in defaults]
 
 
-def _judge(compiled: _Compiled, context: JsonObject, hop: JsonObject) -> Verdict:
+def _judge(compiled: _Compiled, context: JsonObject, hop: JsonObject) -> Explanation:
     edge, part = compiled.edge, "condition"
     try:
         if compiled.test is not None and not compiled.test(context, hop):
-            return Verdict(edge, False, "the condition is false")
+            return Explanation(edge, False, "the condition is false")
         part = "modifier"
         for rewrite in (compiled.context, compiled.hop):
             if rewrite is not None:
                 rewrite({}, context, hop)
     except CelError as error:
-        return Verdict(edge, False, f"the {part} failed: {error}")
-    return Verdict(edge, True, "the condition is true" if compiled.test else "it has no condition")
+        return Explanation(edge, False, f"the {part} failed: {error}")
+    return Explanation(
+        edge, True, "the condition is true" if compiled.test else "it has no condition"
+    )
 
 
 def _compile(edge: Edge) -> _Compiled:

@@ -19,7 +19,7 @@ from colony.model.node import HIVE, Node
 from colony.model.settings import Settings
 from colony.model.topology import Topology
 from colony.routing.boundary import refusing_hive
-from colony.routing.edges import Fired, OutEdges, Verdict
+from colony.routing.edges import Explanation, Fired, OutEdges
 
 # Hives that fan out in a cycle multiply a message faster than its ttl runs down.
 MAX_STEPS = 50_000
@@ -41,14 +41,14 @@ ENDPOINTS = frozenset(
 class Routed:
     """All that came of one emission, or of one message sent straight to its target."""
 
-    __slots__ = ("dead", "emitted", "faults", "hops", "outputs", "parked", "requests")
+    __slots__ = ("dead", "emitted", "faults", "for_slots", "hops", "outputs", "requests")
 
     def __init__(self, emitted: Message | None = None) -> None:
         self.emitted = emitted  # with its own headers, before any edge changed them
         self.hops: list[tuple[Message, Node]] = []  # arrivals at cells and hives, in order
         self.requests: list[Message] = []  # for `/colony` endpoints
         self.outputs: list[Message] = []  # those among `hops` that leave over the bridge
-        self.parked: list[Message] = []  # for empty slots that queue
+        self.for_slots: list[Message] = []  # for empty slots that queue
         self.dead: list[DeadLetter] = []
         self.faults: list[tuple[Edge, CelError]] = []
 
@@ -77,7 +77,7 @@ class Router:
     def fire(self, sender: Address, context: JsonObject, hop: JsonObject) -> list[Fired]:
         return self._out_edges(sender).fire(context, hop, [])
 
-    def explain(self, sender: Address, context: JsonObject, hop: JsonObject) -> list[Verdict]:
+    def explain(self, sender: Address, context: JsonObject, hop: JsonObject) -> list[Explanation]:
         return self._out_edges(sender).explain(context, hop)
 
     def emit(self, emission: Message) -> Routed:
@@ -176,7 +176,7 @@ class Router:
             cause = Cause.ENDPOINT_INVALID if target == "/colony" else Cause.ENDPOINT_UNIMPLEMENTED
         elif unbound := self.topology.slot(target):
             if unbound == "park":
-                routed.parked.append(message)
+                routed.for_slots.append(message)
             if unbound != "error":
                 return []
             cause = Cause.SLOT_UNBOUND

@@ -42,6 +42,11 @@ def open_reader(path: Path) -> apsw.Connection:
     return connection
 
 
+def begin_snapshot(connection: apsw.Connection) -> None:
+    """From its next read on, the connection sees one state, whatever a daemon commits meanwhile."""
+    connection.execute("BEGIN")
+
+
 def copy_database(source: apsw.Connection, target: Path) -> None:
     """Write what `source` sees, which is one snapshot, to a file that only its owner reads."""
     _create_privately(target)
@@ -59,7 +64,7 @@ def _create_privately(path: Path) -> None:
 
 
 def _prepare(connection: apsw.Connection, path: Path) -> None:
-    if not connection.execute("SELECT count(*) FROM sqlite_schema").get:
+    if migrations.is_empty(connection):
         with connection:
             migrations.create(connection)
     version = migrations.format_of(connection)

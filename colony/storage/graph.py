@@ -19,7 +19,7 @@ DATABASE = "colony.db"
 
 
 @frozen
-class Standing:
+class StoredNode:
     """What the database knows of a node. A hive entered by hand has no id and no status yet."""
 
     path: str  # as stored, which after a hand edit may not be in normal form
@@ -32,7 +32,7 @@ class Standing:
 
 @frozen
 class StoredGraph:
-    nodes: dict[Address, Standing] = field(factory=dict)
+    nodes: dict[Address, StoredNode] = field(factory=dict)
     edges: list[Edge] = field(factory=list)
     version: int = 0
 
@@ -45,7 +45,7 @@ class StoredGraph:
 
 def read_graph(connection: apsw.Connection, problems: list[Problem]) -> StoredGraph:
     """A row that a hand edit has spoilt is reported in `problems`."""
-    nodes: dict[Address, Standing] = {}
+    nodes: dict[Address, StoredNode] = {}
     owners: dict[str, str] = {}
     rows: Any = connection.execute(
         "SELECT 'registry', path, cell_id, cell_type, status, dormant, created_at FROM registry"
@@ -62,7 +62,7 @@ def read_graph(connection: apsw.Connection, problems: list[Problem]) -> StoredGr
         elif status not in (None, "active", "inactive", "failed"):
             problems.append(Problem(DATABASE, place, "status must be active, inactive or failed"))
         created_at = created_at if isinstance(created_at, int) else 0
-        nodes[address] = Standing(path, node_id, kind, status, bool(dormant), created_at)
+        nodes[address] = StoredNode(path, node_id, kind, status, bool(dormant), created_at)
     version = connection.execute(
         "SELECT max(graph_version) FROM mutation_log WHERE graph_version IS NOT NULL"
     ).get
@@ -123,6 +123,10 @@ def _registry_row(node: Node, now: int, failed: bool) -> tuple[Any, ...]:
 def failed_among(connection: apsw.Connection, nodes: Iterable[Node]) -> set[str]:
     find = "SELECT 1 FROM registry WHERE cell_id = ? AND status = 'failed' LIMIT 1"
     return {node.id for node in nodes if connection.execute(find, (node.id,)).get}
+
+
+def mark_failed(connection: apsw.Connection, cell_id: str) -> None:
+    connection.execute("UPDATE registry SET status = 'failed' WHERE cell_id = ?", (cell_id,))
 
 
 def revive(connection: apsw.Connection, cell_ids: Iterable[str]) -> None:

@@ -1,8 +1,28 @@
 """The one writer of `colony.db`: a thread that commits entries in groups, in the order given.
 
-An entry is atomic. Its `done` runs on the Trio thread after its commit, in the same order. While
-the disk refuses, entries that someone waits for fail with `JournalUnavailable`; the others record
-work that is already done, so they are kept and tried again.
+Every promise about crashes rests on this order, so here is all of it.
+
+The Trio thread decides. It routes an emission, numbers the resulting messages, and calls `submit`
+with no `await` in between. The order of the calls is therefore the order of the sequence numbers,
+and the queue keeps that order on the way to the writer.
+
+The writer commits a prefix. It takes all that is waiting and commits it as one transaction. A group
+never splits an entry and never skips one that records work already done. After a crash the file
+holds the entries up to some point, each of them whole, and none after it. So an entry may rely on
+every entry before it without waiting for their commits.
+
+The Trio thread hears of it last. `done` runs after the commit, again in the order of submission.
+Whatever has an effect outside memory belongs there: handing mail to a cell, answering a client,
+dropping a receipt. Nobody can then have acted on something that a crash takes back.
+
+A disk that refuses is the one exception to the prefix:
+
+    entry                             while the disk refuses
+    --------------------------------  ------------------------------------------------
+    refusable: a caller waits for it  fails with `JournalUnavailable`; nothing is kept
+    any other: the work has happened  is kept in its place, and tried again
+
+Nothing may rely on a refusable entry before its `done`, which is why dropping one is safe.
 """
 
 from __future__ import annotations
@@ -48,14 +68,14 @@ class JournalUnavailable(Exception):
     """`colony.db` cannot be used just now. Nothing of the request was stored."""
 
 
-class Entry:
+class JournalEntry:
     """The three frequent kinds of write are flat lists of values, so a group binds them at once."""
 
     __slots__ = (
         "blobs", "deliveries", "done", "error", "finished", "logged", "refusable", "result", "steps"
     )  # fmt: skip
 
-    def __init__(self, done: Callable[[Entry], None], *, refusable: bool = False) -> None:
+    def __init__(self, done: Callable[[JournalEntry], None], *, refusable: bool = False) -> None:
         self.done = done
         self.refusable = refusable
         self.logged: list[Any] = []
@@ -74,14 +94,14 @@ class Journal:
         self._connection = connection
         self._path = Path(connection.filename)
         self._blobs = blobs
-        self._queue: SimpleQueue[Entry | None] = SimpleQueue()
+        self._queue: SimpleQueue[JournalEntry | None] = SimpleQueue()
         self._closing = threading.Event()
         self._token = trio.lowlevel.current_trio_token()
         self._readers: list[apsw.Connection] = []
         self._reading = trio.CapacityLimiter(_READERS)
         self._waiting = trio.lowlevel.ParkingLot()
 
-    def submit(self, entry: Entry) -> None:
+    def submit(self, entry: JournalEntry) -> None:
         self.backlog += 1
         self._queue.put(entry)
 
@@ -105,7 +125,7 @@ class Journal:
         out a full disk, so `work` may run more than once, and may still commit if cancelled.
         """
         committed = trio.Event()
-        entry = Entry(lambda _: committed.set(), refusable=refusable)
+        entry = JournalEntry(lambda _: committed.set(), refusable=refusable)
         entry.steps.append(work)
         self.submit(entry)
         with trio.CancelScope(shield=refusable):
@@ -136,7 +156,7 @@ class Journal:
             raise JournalUnavailable(f"colony.db cannot be read: {error}") from error
 
     def _serve(self) -> None:
-        group: list[Entry] = []
+        group: list[JournalEntry] = []
         while self._gather(group):
             changes = self._connection.total_changes()
             try:
@@ -152,7 +172,7 @@ class Journal:
             self._token.run_sync_soon(self._complete, group)
             group = []
 
-    def _gather(self, group: list[Entry]) -> bool:
+    def _gather(self, group: list[JournalEntry]) -> bool:
         """Add what is waiting, first waiting for one entry if there is none. False at the end."""
         for _ in range(_ENTRIES_PER_COMMIT):
             if group and self._queue.empty():
@@ -163,7 +183,7 @@ class Journal:
             group.append(entry)
         return bool(group)
 
-    def _commit(self, group: Sequence[Entry]) -> None:
+    def _commit(self, group: Sequence[JournalEntry]) -> None:
         connection = self._connection
         logged: list[Any] = []
         deliveries: list[Any] = []
@@ -189,7 +209,7 @@ class Journal:
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
 
-    def _run_steps(self, entry: Entry) -> None:
+    def _run_steps(self, entry: JournalEntry) -> None:
         entry.error = None
         try:
             with self._connection:
@@ -202,7 +222,7 @@ class Journal:
                 raise  # Half of the entry is written, so this must not commit.
             entry.error = error
 
-    def _survive(self, group: Sequence[Entry], error: Exception) -> list[Entry]:
+    def _survive(self, group: Sequence[JournalEntry], error: Exception) -> list[JournalEntry]:
         """Refuse what can be refused, and return the rest."""
         fault = f"colony.db cannot be written: {error}"
         if self.fault is None:
@@ -214,7 +234,7 @@ class Journal:
         self._token.run_sync_soon(self._complete, refused)
         return [entry for entry in group if not entry.refusable]
 
-    def _complete(self, group: Sequence[Entry]) -> None:
+    def _complete(self, group: Sequence[JournalEntry]) -> None:
         self.backlog -= len(group)
         for entry in group:
             entry.done(entry)

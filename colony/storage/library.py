@@ -36,7 +36,7 @@ def shipped_folder() -> Path:
 
 
 @frozen
-class Entry:
+class CatalogEntry:
     id: str
     name: str
     version: str | None
@@ -48,7 +48,7 @@ class Entry:
     origin: Shelf = "own"
 
     @classmethod
-    def of(cls, template: Template, folder: Path, now: int, origin: Shelf = "own") -> Entry:
+    def of(cls, template: Template, folder: Path, now: int, origin: Shelf = "own") -> CatalogEntry:
         prose = (template.description, template.tags, template.author)
         return cls(template.id, template.name, template.version, folder, *prose, now, origin)
 
@@ -67,7 +67,7 @@ class Entry:
 class Catalog:
     """One entry for each name and version that can be used."""
 
-    entries: dict[Key, Entry] = field(factory=dict)
+    entries: dict[Key, CatalogEntry] = field(factory=dict)
 
     def library(self) -> Library:
         """Each call reads the templates' files anew, when they are first needed."""
@@ -76,7 +76,7 @@ class Catalog:
             shelves[entry.origin].append(entry.template())
         return Library(**shelves)
 
-    def with_entries(self, entries: Iterable[Entry]) -> Catalog:
+    def with_entries(self, entries: Iterable[CatalogEntry]) -> Catalog:
         """Later entries win, and a name of the user's own hides the shipped versions of it."""
         merged = self.entries | {entry.key: entry for entry in entries}
         own = {entry.name for entry in merged.values() if entry.origin == "own"}
@@ -122,7 +122,9 @@ def scan(layout: Layout, previous: Catalog, now: int, skipped: list[Problem]) ->
     return _with_shipped(layout, found.values(), previous, now)
 
 
-def _with_shipped(layout: Layout, mine: Iterable[Entry], previous: Catalog, now: int) -> Catalog:
+def _with_shipped(
+    layout: Layout, mine: Iterable[CatalogEntry], previous: Catalog, now: int
+) -> Catalog:
     shipped = []
     for entry in _scan_root(layout, shipped_folder(), now, [], []).values():
         entry = evolve(entry, origin="shipped")
@@ -141,8 +143,8 @@ def _scan_root(
     problems: list[Problem],
     skipped: list[Problem],
     leave_out: Path | None = None,
-) -> dict[Key, Entry]:
-    found: dict[Key, Entry] = {}
+) -> dict[Key, CatalogEntry]:
+    found: dict[Key, CatalogEntry] = {}
     for folder in _template_folders(root, leave_out):
         file = layout.shown(folder / MANIFEST)
         try:
@@ -153,7 +155,7 @@ def _scan_root(
             notes = skipped if isinstance(error, UnreadableVersion) else problems
             notes.extend(in_file(file, error.violations))
         else:
-            entry = Entry.of(template, folder, now)
+            entry = CatalogEntry.of(template, folder, now)
             if (first := found.setdefault(entry.key, entry)) is not entry:
                 twice = f"{template.reference} is also in {layout.shown(first.folder)}"
                 problems.append(Problem(file, "name", twice))
@@ -219,7 +221,9 @@ def read_catalog(connection: apsw.Connection) -> Catalog:
     entries = {}
     for template_id, name, version, folder, description, tags, *rest in rows:
         prose = (orjson.loads(description or "null"), tuple(orjson.loads(tags or "[]")))
-        entries[name, version] = Entry(template_id, name, version, Path(folder), *prose, *rest)
+        entries[name, version] = CatalogEntry(
+            template_id, name, version, Path(folder), *prose, *rest
+        )
     return Catalog(entries)
 
 
@@ -232,6 +236,6 @@ def store_catalog(connection: apsw.Connection, catalog: Catalog) -> None:
     )
 
 
-def _row(entry: Entry) -> tuple[Any, ...]:
+def _row(entry: CatalogEntry) -> tuple[Any, ...]:
     prose = (dumps(entry.description), dumps(entry.tags), entry.author)
     return (entry.id, *entry.key, str(entry.folder), *prose, entry.scanned_at, entry.origin)

@@ -11,7 +11,7 @@ from colony.model.json import dumps
 from colony.model.message import EXTERNAL, Body, DeadLetter, Message, Role
 
 
-class Unfinished(NamedTuple):
+class StoredDelivery(NamedTuple):
     seq: int
     message: Message
     size: int
@@ -42,11 +42,20 @@ def emissions(connection: apsw.Connection, count: int) -> Any:
     )
 
 
+def unrouted_emissions(connection: apsw.Connection, count: int) -> Any:
+    """Like `emissions`, for those that no edge took."""
+    return connection.execute(
+        "SELECT message_id, sender_path, sender_path, message_json -> 'headers' FROM dead_letters"
+        " WHERE error_code = 'no_route' AND message_id IS NOT NULL ORDER BY id DESC LIMIT ?",
+        (count,),
+    )
+
+
 def unfinished(
     connection: apsw.Connection, cell_id: str, after: int, upto: int, rows: int, size: int
-) -> tuple[list[Unfinished], int]:
+) -> tuple[list[StoredDelivery], int]:
     """A cell's next deliveries, as many as fit `rows` and `size`, and the seq they cover up to."""
-    found: list[Unfinished] = []
+    found: list[StoredDelivery] = []
     cursor: Any = connection.execute(
         "SELECT d.seq, size, redacted, starts, id, trace_id, parent_message_id, from_path, to_path,"
         " reply_to, ttl, headers, body_kind, body_payload, created_at, role"
@@ -55,7 +64,7 @@ def unfinished(
         (after, upto, cell_id),
     )
     for seq, length, redacted, starts, *row in cursor:
-        found.append(Unfinished(seq, _message(*row), length, bool(redacted), starts))
+        found.append(StoredDelivery(seq, _message(*row), length, bool(redacted), starts))
         size -= length
         if len(found) >= rows or size <= 0:
             cursor.close()
@@ -97,7 +106,7 @@ def _message(
     )
 
 
-class Leftovers(NamedTuple):
+class RecoveredState(NamedTuple):
     """What the last run left in the journal."""
 
     last_seq: int
@@ -107,11 +116,11 @@ class Leftovers(NamedTuple):
     paused: list[str]
 
 
-def leftovers(connection: apsw.Connection) -> Leftovers:
+def recover(connection: apsw.Connection) -> RecoveredState:
     def rows(sql: str) -> list[Any]:
         return connection.execute(sql).fetchall()
 
-    return Leftovers(
+    return RecoveredState(
         connection.execute("SELECT coalesce(max(seq), 0) FROM message_log").get,
         rows("SELECT cell_id, count(*), sum(size) FROM deliveries GROUP BY cell_id"),
         rows(
@@ -197,3 +206,19 @@ def insert_waiting(
 
 def delete_waiting(connection: apsw.Connection, id_: int) -> None:
     connection.execute("DELETE FROM waiting WHERE id = ?", (id_,))
+
+
+def set_paused(connection: apsw.Connection, node_id: str, paused: bool) -> None:
+    sql = "REPLACE INTO pauses VALUES (?)" if paused else "DELETE FROM pauses WHERE node_id = ?"
+    connection.execute(sql, (node_id,))
+
+
+def first_use(connection: apsw.Connection, scope: str, key: str) -> list[str] | None:
+    """The message ids that an idempotency key gave, if it has been used."""
+    find = "SELECT message_ids FROM used_keys WHERE scope = ? AND key = ?"
+    stored = connection.execute(find, (scope, key)).get
+    return None if stored is None else list(orjson.loads(stored))
+
+
+def use_key(connection: apsw.Connection, scope: str, key: str, ids: list[str], now: int) -> None:
+    connection.execute("INSERT INTO used_keys VALUES (?, ?, ?, ?)", (scope, key, dumps(ids), now))

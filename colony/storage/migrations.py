@@ -24,6 +24,10 @@ def create(connection: apsw.Connection) -> None:
     connection.pragma("user_version", FORMAT_VERSION)
 
 
+def is_empty(connection: apsw.Connection) -> bool:
+    return not connection.execute("SELECT count(*) FROM sqlite_schema").get
+
+
 def is_foreign(connection: apsw.Connection) -> bool:
     """Whether meclaw wrote it, whatever it may keep in `user_version`."""
     return connection.table_exists(None, "registry") and not connection.table_exists(

@@ -109,3 +109,11 @@ def _finished(group: JsonObject) -> JsonObject:
     """Anyone can put a number in a `hop`, and JSON's integers end at 64 bits."""
     huge = {key: float(total) for key, total in group.items() if abs(total) >= 2**63}
     return group | huge | {"cost": round(float(group["cost"]), 12)}
+
+
+def arrivals(connection: apsw.Connection) -> Any:
+    """A cursor of target, the source that began the trace or null, count, and the last time."""
+    return connection.execute(
+        "SELECT to_path, iif(parent_message_id IS NULL, reply_to, NULL), count(*),"
+        " max(created_at) FROM message_log GROUP BY 1, 2"
+    )

@@ -12,9 +12,9 @@ from quart import Response, request
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from colony.runtime.faults import first_cause, is_outage
-from colony.runtime.ingress import IngressRefused
-from colony.runtime.queries_params import BadQuery, from_text
+from colony.runtime.admin.query_params import BadQuery, from_text
+from colony.runtime.core.faults import Conflict, Forbidden, NotFound, first_cause, is_outage
+from colony.runtime.delivery.ingress import IngressRefused
 from colony.storage.reading import TooCostly
 from colony.surface.access import Caller, require
 from colony.surface.errors import UNAVAILABLE, Refused
@@ -32,8 +32,7 @@ from colony.surface.exchange import (
     send_json,
     turn_away,
 )
-from colony.surface.routes import Call, Reply, Route
-from colony.surface.service import Service
+from colony.surface.routes import Call, Reply, Route, Service
 
 # Each has `routes`.
 MODULES = (
@@ -87,7 +86,7 @@ class App:
         try:
             await self._serve(scope, receive, send)
         except Refused as refusal:
-            self._service.tally.requests["none", refusal.status] += 1
+            self._service.counters.requests["none", refusal.status] += 1
             await turn_away(refusal, scope, receive, send)
         except ClientGone:
             pass
@@ -100,7 +99,7 @@ class App:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
         caller = service.access.identify(headers)
         colony, first = service.colony, path[1:].partition("/")[0]
-        if mounted := await colony.mounts.find(first, colony.hosts.by_id.values()):
+        if mounted := await colony.mounts.find(first, colony.supervisors.is_starting):
             if scope["type"] == "http":
                 receive, send = Replayed(await read_body(headers, receive), receive, send).channels
             await mounted.serve(scope, receive, send)
@@ -146,12 +145,12 @@ class App:
         if isinstance(answer, dict):
             answer = Reply(200, answer)
         status = answer.status if isinstance(answer, Reply) else answer.status_code
-        self._service.tally.requests[f"{route.method} {route.rule}", status] += 1
+        self._service.counters.requests[f"{route.method} {route.rule}", status] += 1
         return answer
 
     async def _no_route(self, error: HTTPException) -> Response:
         status, token = error.code or 500, error.name.lower().replace(" ", "_")
-        self._service.tally.requests["none", status] += 1
+        self._service.counters.requests["none", status] += 1
         detail = _SEE_LOG if status >= 500 else "/openapi.json lists every route and its methods"
         response = self._response(Reply(status, Refused(status, token, detail).to_json()))
         if isinstance(error, MethodNotAllowed):
@@ -169,6 +168,12 @@ def _refusal(error: BaseException, route: Route) -> Refused:
             return cause
         case BadQuery():
             return Refused(400, "bad_query", str(cause))
+        case NotFound():
+            return Refused(404, "not_found", str(cause))
+        case Forbidden():
+            return Refused(403, "forbidden", str(cause))
+        case Conflict():
+            return Refused(409, cause.code, str(cause))
         case TooCostly():
             return Refused(422, "query_too_costly", str(cause))
         case IngressRefused() if cause.code in _INGRESS:

@@ -17,10 +17,13 @@ from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Cause, DeadLetter, Message
 from colony.routing import Routed
-from colony.runtime.bodies import BlobFault, load_body
 from colony.runtime.colony import Colony
-from colony.runtime.faults import ungrouped
-from colony.runtime.ingress import IngressRefused
+from colony.runtime.core.faults import ungrouped
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.bodies import BlobFault, load_body
+from colony.runtime.delivery.ingress import Ingress, IngressRefused
+from colony.runtime.delivery.outlet import Outlet
+from colony.runtime.delivery.traces import Traces
 from colony.storage import reading
 from colony.storage.journal import JournalUnavailable
 from colony.surface.frames import Request
@@ -64,8 +67,19 @@ class _Turn:
 class Bridge:
     """Get one from `open_bridge`."""
 
-    def __init__(self, colony: Colony, peer: Peer, nursery: trio.Nursery) -> None:
-        self._colony = colony
+    def __init__(
+        self,
+        services: Services,
+        ingress: Ingress,
+        outlet: Outlet,
+        traces: Traces,
+        peer: Peer,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._services = services
+        self._ingress = ingress
+        self._outlet = outlet
+        self._traces = traces
         self._peer = peer
         self._nursery = nursery
         self._chat_id = new_id()
@@ -83,7 +97,7 @@ class Bridge:
         context = request.context | {
             k: v for k, v in usual.items() if request.context.get(k) is None
         }
-        ingress, ttl = self._colony.ingress, request.ttl or DEFAULT_TTL
+        ingress, ttl = self._ingress, request.ttl or DEFAULT_TTL
         message = ingress.message(
             ROOT, request.body, context, request.hop, ttl=ttl, trace_id=request.trace_id
         )
@@ -100,7 +114,7 @@ class Bridge:
 
     async def _follow(self, trace_id: str, turn: _Turn) -> None:
         with turn.waiting:
-            await self._colony.traces.settled(trace_id)
+            await self._traces.settled(trace_id)
         if not turn.waiting.cancel_called:
             if turn.repeat and not turn.death:
                 turn.death = await self._earlier_death(trace_id, turn)
@@ -121,7 +135,7 @@ class Bridge:
     async def _earlier_death(self, trace_id: str, turn: _Turn) -> tuple[str, str] | None:
         read = partial(reading.deaths, trace_id=trace_id)
         with suppress(JournalUnavailable):
-            for context, *dead in await self._colony.journal.read(read):
+            for context, *dead in await self._services.journal.read(read):
                 if turn.owns(context):
                     return _death(*dead)
         return None
@@ -141,9 +155,8 @@ class Bridge:
         return [t for t in self._turns.get(message.trace_id, ()) if t.owns(message.context)]
 
     async def _send_outputs(self) -> None:
-        colony = self._colony
         while True:
-            item = await colony.outlet.receive()
+            item = await self._outlet.receive()
             message, dead = item.message, None
             try:
                 await self._send(message)
@@ -154,11 +167,11 @@ class Bridge:
             else:
                 for turn in self._turns_of(message):
                     turn.waiting.cancel()
-            colony.outlet.finish(item, dead)
+            self._outlet.finish(item, dead)
 
     async def _send(self, message: Message) -> None:
         try:
-            body = await load_body(self._colony.blobs, message.body)
+            body = await load_body(self._services.blobs, message.body)
         except (BlobFault, OSError) as error:
             trace_id = message.trace_id
             await self._peer.failure("blob_unavailable", str(error), trace_id, message.context)
@@ -168,7 +181,7 @@ class Bridge:
     async def _flush(self) -> None:
         """Wait for the failures of the traces that have settled."""
         with trio.move_on_after(_FLUSH_SECONDS):
-            while not all(map(self._colony.traces.is_open, self._turns)):
+            while not all(map(self._traces.is_open, self._turns)):
                 await self._closed_one.park()
 
 
@@ -182,8 +195,10 @@ async def open_bridge(colony: Colony, peer: Peer) -> AsyncIterator[Bridge]:
     """For a colony with `Options.bridged`. Drain it, and stop submitting, inside the block."""
     with ungrouped():
         async with trio.open_nursery() as nursery:
-            bridge = Bridge(colony, peer, nursery)
-            with colony.traffic.watched(bridge._routed):
+            bridge = Bridge(
+                colony.services, colony.ingress, colony.outlet, colony.traces, peer, nursery
+            )
+            with colony.dispatcher.traffic.watched(bridge._routed):
                 nursery.start_soon(bridge._send_outputs)
                 yield bridge
                 await bridge._flush()

@@ -15,8 +15,7 @@ from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Message
 from colony.routing import Routed
-from colony.runtime.colony import Colony
-from colony.runtime.feed import Event
+from colony.runtime.core.feed import Event, Feed
 
 KEPT_EVENTS = 8192
 KEPT_SECONDS = 300
@@ -34,9 +33,10 @@ class _Entry(NamedTuple):
 
 
 class EventLog:
-    def __init__(self, colony: Colony) -> None:
+    def __init__(self, traffic: Feed[Routed], events: Feed[Event]) -> None:
         self.watchers = 0
-        self._colony = colony
+        self._traffic = traffic
+        self._events = events
         self._feeds: ExitStack | None = None
         self._ring: dict[int, _Entry] = {}
         self._epoch = ""  # names one unbroken run of numbers
@@ -49,8 +49,8 @@ class EventLog:
         self._left_at = trio.current_time()
         if self._feeds is None:
             self._epoch, self.last, self._feeds = new_id().replace("-", ""), 0, ExitStack()
-            self._feeds.enter_context(self._colony.traffic.watched(self._routed))
-            self._feeds.enter_context(self._colony.events.watched(self._happened))
+            self._feeds.enter_context(self._traffic.watched(self._routed))
+            self._feeds.enter_context(self._events.watched(self._happened))
         if not last_event_id:
             return self.last
         epoch, _, number = last_event_id.partition("-")

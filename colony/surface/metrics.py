@@ -8,8 +8,8 @@ from attrs import frozen
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from colony.runtime.host import Host
-from colony.surface.service import Service
+from colony.runtime.supervision.supervisor import Supervisor
+from colony.surface.routes import Service
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -28,26 +28,34 @@ class _Collector:
     service: Service
 
     def collect(self) -> Iterator[Metric]:
-        colony, tally = self.service.colony, self.service.tally
-        hosts = [colony.hosts.of(node) for node in colony.topology.cells()]
+        colony, counters = self.service.colony, self.service.counters
+        cells = [colony.supervisors.of(node) for node in colony.topology.cells()]
         # A series for each of 10,000 idle cells would say nothing, so zeros are left out.
-        queued = {host.node.address: host.mailbox.depth for host in hosts if host.mailbox.depth}
-        restarts = {host.node.address: host.restarts for host in hosts if host.restarts}
+        queued = {
+            supervisor.node.address: supervisor.mailbox.depth
+            for supervisor in cells
+            if supervisor.mailbox.depth
+        }
+        restarts = {
+            supervisor.node.address: supervisor.restarts
+            for supervisor in cells
+            if supervisor.restarts
+        }
         tokens = {
             (key.removeprefix("tokens_"), cell): amount
-            for (key, cell), amount in tally.usage.items()
+            for (key, cell), amount in counters.usage.items()
             if key != "cost"
         }
-        cost = {cell: amount for (key, cell), amount in tally.usage.items() if key == "cost"}
-        states = dict.fromkeys(_STATES, 0) | Counter(map(_state, hosts))
-        logged = colony.last_seq - colony.boot_seq
+        cost = {cell: amount for (key, cell), amount in counters.usage.items() if key == "cost"}
+        states = dict.fromkeys(_STATES, 0) | Counter(map(_state, cells))
+        logged = colony.dispatcher.last_seq - colony.dispatcher.boot_seq
         yield _counter("messages", "Arrivals at cells and hives.", {(): logged})
-        yield _counter("dead_letters", "Messages that died.", tally.dead_letters, "error_code")
-        yield _counter("mutations", "Verdicts on mutations.", tally.mutations, "outcome")
+        yield _counter("dead_letters", "Messages that died.", counters.dead_letters, "error_code")
+        yield _counter("mutations", "Verdicts on mutations.", counters.mutations, "outcome")
         yield _counter("cell_restarts", "Restarts after a crash.", restarts, "path")
         yield _counter("llm_tokens", "Tokens that providers reported.", tokens, "kind", "path")
         yield _counter("llm_cost", "Cost that providers reported.", cost, "path")
-        yield _counter("http_requests", "Answered requests.", tally.requests, "route", "status")
+        yield _counter("http_requests", "Answered requests.", counters.requests, "route", "status")
         yield _gauge("cells", "Cells by state.", states, "state")
         yield _gauge("mailbox_depth", "Unfinished deliveries of a cell.", queued, "path")
         for name, text, value in (
@@ -60,14 +68,14 @@ class _Collector:
             yield _gauge(name, text, {(): value})
 
 
-def _state(host: Host) -> str:
-    if host.failed:
+def _state(supervisor: Supervisor) -> str:
+    if supervisor.failed:
         return "failed"
-    if not host.node.active:
+    if not supervisor.node.active:
         return "inactive"
-    if host.paused:
+    if supervisor.paused:
         return "paused"
-    return "awake" if host.running else "asleep"
+    return "awake" if supervisor.running else "asleep"
 
 
 def _counter(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:

@@ -29,8 +29,10 @@ from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Message
 from colony.runtime.colony import Colony
-from colony.runtime.faults import ungrouped
-from colony.runtime.ingress import IngressRefused
+from colony.runtime.core.faults import ungrouped
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.ingress import IngressRefused
+from colony.runtime.delivery.outlet import Outlet
 from colony.surface import frames
 from colony.surface.bridge import Bridge, Undeliverable, open_bridge
 from colony.toolkit.backoff import Outage
@@ -45,7 +47,7 @@ log = structlog.get_logger("nats")
 
 
 @frozen
-class Post:
+class NatsEndpoint:
     """The place that a colony takes on a server."""
 
     server: Server
@@ -67,14 +69,14 @@ class Post:
 
 @frozen
 class _Health:
-    colony: Colony
+    outlet: Outlet
     log = log
 
     def healthy(self) -> None:
-        self.colony.outlet.trouble = None
+        self.outlet.trouble = None
 
     def unhealthy(self, reason: str) -> None:
-        self.colony.outlet.trouble = reason
+        self.outlet.trouble = reason
 
 
 class _Replies:
@@ -129,8 +131,10 @@ class _Replies:
 
 
 class _Worker:
-    def __init__(self, colony: Colony, broker: Broker, bridge: Bridge, replies: _Replies) -> None:
-        self._colony = colony
+    def __init__(
+        self, services: Services, broker: Broker, bridge: Bridge, replies: _Replies
+    ) -> None:
+        self._services = services
         self._broker = broker
         self._bridge = bridge
         self._replies = replies
@@ -139,7 +143,7 @@ class _Worker:
 
     async def take(self, concurrency: int, nursery: trio.Nursery) -> None:
         """One pull at a time, so the server deals requests out evenly among those with room."""
-        while not self._colony.draining:
+        while not self._services.tasks.draining:
             letter = await self._broker.receive()
             known, self._in_hand[letter.id] = letter.id in self._in_hand, letter
             if known:
@@ -183,7 +187,7 @@ class _Worker:
 
     def _is_overdue(self, letter: Letter) -> bool:
         with suppress(ValueError):
-            return float(letter.headers.get(queues.DEADLINE, "inf")) < self._colony.clock.now()
+            return float(letter.headers.get(queues.DEADLINE, "inf")) < self._services.clock.now()
         return False
 
     async def _acknowledge(self, letter_id: str, over: trio.Event | None) -> None:
@@ -202,14 +206,14 @@ def _return_address(context: JsonObject) -> tuple[str, str] | None:
 
 
 @asynccontextmanager
-async def serve_nats(colony: Colony, post: Post) -> AsyncIterator[None]:
+async def serve_nats(colony: Colony, post: NatsEndpoint) -> AsyncIterator[None]:
     """For a colony with `Options.bridged`. Drain it inside the block."""
-    health = _Health(colony)
+    health = _Health(colony.outlet)
     with ungrouped():
         async with open_broker(post.server, *post.queues, health) as broker:
             replies = _Replies(broker, health)
             async with open_bridge(colony, replies) as bridge, trio.open_nursery() as nursery:
-                worker = _Worker(colony, broker, bridge, replies)
+                worker = _Worker(colony.services, broker, bridge, replies)
                 nursery.start_soon(worker.take, post.concurrency, nursery)
                 nursery.start_soon(worker.beat)
                 yield

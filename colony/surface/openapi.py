@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from colony import __version__
 from colony.model.json import JsonObject
-from colony.runtime.queries_params import Param
+from colony.runtime.admin.query_params import Param
 from colony.surface.exchange import JSON
 from colony.surface.routes import Route
 from colony.surface.shapes import STRING, UUID, shape

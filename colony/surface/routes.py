@@ -13,26 +13,30 @@ A module's `routes` is served once it is listed in `colony.surface.app.MODULES`.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import orjson
 import structlog
+import trio
 from attrs import define, field, frozen
 from quart import Response
 
 from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable
 from colony.model.message import Role
-from colony.runtime.queries_params import Param
-from colony.surface.access import Caller, require
+from colony.runtime.admin.query_params import Param
+from colony.runtime.colony import Colony
+from colony.surface.access import Access, Caller, require
+from colony.surface.counters import Counters
 from colony.surface.errors import Refused
+from colony.surface.event_log import EventLog
 from colony.surface.exchange import JSON, USUAL_LIMIT, BodyLimit
+from colony.surface.listener import Endpoint
 
 if TYPE_CHECKING:
     from jsonschema import Draft202012Validator
 
-    from colony.runtime.colony import Colony
-    from colony.surface.service import Service
 
 OPERATOR = (Role.OPERATOR,)
 WRITERS = (Role.OPERATOR, Role.AGENT)
@@ -104,6 +108,37 @@ class Routes:
         self, rule: str, roles: Sequence[Role] | None, **keys: Any
     ) -> Callable[[Handler], Handler]:
         return self.add("POST", rule, roles, **keys)
+
+
+@define
+class Service:
+    """What the routes of one listener share."""
+
+    colony: Colony
+    endpoint: Endpoint
+    access: Access
+    routes: Sequence[Route]
+    events: EventLog
+    counters: Counters
+    closing: bool = False
+    _waits: set[trio.CancelScope] = field(factory=set, init=False)
+
+    @contextmanager
+    def waiting(self, seconds: float) -> Iterator[None]:
+        """Cancel the block after `seconds`, or as soon as the listener closes."""
+        with trio.move_on_after(0 if self.closing else seconds) as scope:
+            self._waits.add(scope)
+            try:
+                yield
+            finally:
+                self._waits.remove(scope)
+
+    def close(self) -> None:
+        self.closing = True
+        for scope in self._waits:
+            scope.cancel()
+        for mounted in self.colony.mounts.by_name.values():
+            mounted.hang_up()
 
 
 @define

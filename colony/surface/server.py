@@ -20,14 +20,14 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
 from colony.runtime.colony import Colony
-from colony.runtime.faults import first_cause, ungrouped
+from colony.runtime.core.faults import first_cause, ungrouped
 from colony.surface.access import Access
 from colony.surface.app import App, all_routes
+from colony.surface.counters import Counters
 from colony.surface.event_log import EventLog
 from colony.surface.exchange import LINGER_SECONDS
 from colony.surface.listener import Endpoint
-from colony.surface.service import Service
-from colony.surface.tally import Tally
+from colony.surface.routes import Service
 
 MAX_CONNECTIONS = 4096
 HEAD_SECONDS = 5  # for the head of a request, and between requests
@@ -40,9 +40,10 @@ log = structlog.get_logger("http")
 @asynccontextmanager
 async def serve_http(colony: Colony, listener: socket.socket, access: Access) -> AsyncIterator[str]:
     """Yields the URL. Leaving the block closes `listener`, and gives open requests their grace."""
-    tally, endpoint = Tally(), Endpoint.of(listener)
-    with ungrouped(), closing(EventLog(colony)) as events, tally.counting(colony):
-        service = Service(colony, endpoint, access, all_routes(), events, tally)
+    counters, endpoint = Counters(), Endpoint.of(listener)
+    feeds = (colony.dispatcher.traffic, colony.events)
+    with ungrouped(), closing(EventLog(*feeds)) as events, counters.counting(*feeds):
+        service = Service(colony, endpoint, access, all_routes(), events, counters)
         async with serve_app(App(service), listener):
             yield f"http://{endpoint}"
             service.close()

@@ -20,7 +20,7 @@ from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 from colony import __version__
 from colony.model.message import Message
 from colony.routing import Routed
-from colony.runtime.colony import Colony
+from colony.runtime.core.feed import Feed
 
 _HOP_ATTRIBUTES = {
     "route": "colony.route",
@@ -35,7 +35,7 @@ _FLUSH_SECONDS = 5
 
 
 @asynccontextmanager
-async def export_spans(colony: Colony) -> AsyncIterator[None]:
+async def export_spans(traffic: Feed[Routed], ends: Feed[Message]) -> AsyncIterator[None]:
     """A collector that is slow or away loses spans, and costs the colony nothing else."""
     processor = BatchSpanProcessor(OTLPSpanExporter())
     resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", "colony")})
@@ -52,7 +52,7 @@ async def export_spans(colony: Colony) -> AsyncIterator[None]:
             processor.on_end(_span(resource, dead.message, dead.cause.value))
 
     try:
-        with colony.traffic.watched(routed), colony.finished.watched(finished):
+        with traffic.watched(routed), ends.watched(finished):
             yield
     finally:
         with trio.move_on_after(_FLUSH_SECONDS, shield=True):

@@ -15,7 +15,7 @@ from colony.model.json import JsonObject
 from colony.model.message import Message
 from colony.process.json_lines import JsonLines, LineTooLong
 from colony.runtime.colony import Colony
-from colony.runtime.ingress import IngressRefused
+from colony.runtime.delivery.ingress import IngressRefused
 from colony.surface import frames
 from colony.surface.bridge import Bridge, open_bridge
 

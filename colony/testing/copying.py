@@ -9,8 +9,8 @@ from pathlib import Path
 import apsw
 
 from colony.model.json import JsonObject
-from colony.runtime.boot import find_layout
-from colony.runtime.options import Options
+from colony.runtime.core.options import Options
+from colony.runtime.disk.boot import find_layout
 from colony.storage.tree import CELL_DB, peek
 
 # What the original has yet to do, and how its cells fared, is no part of a test.

@@ -22,7 +22,7 @@ from colony.model.address import ROOT
 from colony.model.json import JsonObject
 from colony.model.node import Node
 from colony.model.structure import suggestion
-from colony.runtime.options import Options
+from colony.runtime.core.options import Options
 from colony.storage.tree import CELL_DB, peek
 from colony.testing.copying import configure, copy_colony
 from colony.testing.replies import Answer, says
@@ -64,13 +64,13 @@ class Rig:
 
     def script(self, path: str, *replies: Answer, repeat: bool = False) -> None:
         """Have a cell answer its next messages with these. `repeat` keeps giving the last one."""
-        node, hosts = self._cell(path), self._session.colony.hosts
+        node, supervisors = self._cell(path), self._session.colony.supervisors
         was_real = not self._scripts.covers(node.address, node.type)
         self._scripts.by_address[node.address] = Script(deque(replies), repeat)
 
         async def replace() -> None:
-            with hosts.held([node.id]):
-                await hosts.stop([node.id])
+            with supervisors.held([node.id]):
+                await supervisors.stop([node.id])
 
         if was_real:
             self._session.call(replace)
@@ -180,7 +180,7 @@ class Rig:
 
     def rows(self, path: str, sql: str, *bindings: Any) -> list[JsonObject]:
         """Read a cell's `cell.db`."""
-        folder = self._session.colony.layout.directory(self._cell(path).address)
+        folder = self._session.colony.services.layout.directory(self._cell(path).address)
         with closing(peek(folder / CELL_DB)) as connection:
             cursor = connection.execute(sql, bindings)
             return [

@@ -13,7 +13,7 @@ from attrs import define, field, frozen
 
 from colony.cell import Cell, CellContext, Delivery, Emission, Replay
 from colony.model.address import Address
-from colony.runtime.cell_types import CellTypes
+from colony.runtime.core.cell_types import CellTypes
 from colony.testing.replies import Answer, resolve
 from colony.testing.trace import Seen
 

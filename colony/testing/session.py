@@ -9,12 +9,13 @@ from typing import TypeVar
 
 import trio
 import trio.testing
+from attrs import evolve
 
 from colony.model.message import Cause, Message
 from colony.routing import Routed
-from colony.runtime.clock import WallClock
 from colony.runtime.colony import Colony, open_colony
-from colony.runtime.options import Options
+from colony.runtime.core.clock import WallClock
+from colony.runtime.core.options import Options
 from colony.testing.trace import Seen
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Session:
     def __init__(self, options: Options, events: list[Seen]) -> None:
         """Returns once the colony is up, or raises what stopped its boot."""
         self.clock = WatchedClock(options.clock)
+        options = evolve(options, clock_type=lambda _: self.clock)
         self._events = events
         self._ready: Future[trio.lowlevel.TrioToken] = Future()
         self._crash: BaseException | None = None
@@ -89,8 +91,7 @@ class Session:
     async def _live(self, options: Options) -> None:
         with self._life:
             async with open_colony(options) as self.colony:
-                self.colony.clock = self.clock
-                with self.colony.traffic.watched(self._record):
+                with self.colony.dispatcher.traffic.watched(self._record):
                     self._ready.set_result(trio.lowlevel.current_trio_token())
                     await self._stop.wait()
 

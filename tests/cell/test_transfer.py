@@ -3,7 +3,7 @@ import json
 import pytest
 
 from colony.cell import Invalid
-from colony.cell.transfer import check_transfer_params
+from colony.runtime.transfer.slot import check_transfer_params
 from tests.cells.store_support import NOTES, boot_guarded, boot_store, column, fill, raw_db
 from tests.support.colony import boot_cell
 from tests.support.trees import cell

@@ -52,7 +52,7 @@ async def test_answers_when_the_shell_exits_and_leaves_no_job_behind(tmp_path):
 async def test_timeout_kills_everything_and_drops_the_output(tmp_path):
     async with boot_cell(tmp_path, cell("bash", {"external_timeout_ms": 50})) as colony:
         text, hop = await run(colony, "sleep 600 & yes")
-        assert lineage.members(colony.runtime.children.run) == []
+        assert lineage.members(colony.runtime.services.children.run) == []
     assert (text, hop) == ("command timed out after 50 ms", failure("timeout", exit_code=-1))
 
 

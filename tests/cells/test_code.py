@@ -152,7 +152,7 @@ async def test_message_that_cannot_be_encoded_is_invalid_input(tmp_path):
     # Ingress limits the nesting of a body, but not of an upload that the body points to.
     blob_id, deep = new_id(), b'{"messages": ' + b"[" * 300 + b"]" * 300 + b"}"
     async with boot_cell(tmp_path, code()) as colony:
-        colony.runtime.blobs.write(blob_id, deep)
+        colony.runtime.services.blobs.write(blob_id, deep)
         reply = await colony.call({"messages": [{"messages_id": blob_id}]})
     assert reply.hop == {"finish_reason": "error", "error_code": "invalid_input"}
 
@@ -173,7 +173,9 @@ async def test_slow_script_is_killed(tmp_path, mode):
             reply = await colony.call(says(script))
             assert without_time(reply.hop)["error_code"] == "script_timeout"
             assert reply.text == "script timed out"
-            assert len(lineage.members(colony.runtime.children.run)) == 1  # the fork server
+            assert (
+                len(lineage.members(colony.runtime.services.children.run)) == 1
+            )  # the fork server
 
 
 async def test_several_emissions_go_in_order_and_all_or_none(tmp_path):

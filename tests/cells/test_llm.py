@@ -188,7 +188,7 @@ async def test_only_the_newest_reasoning_is_kept(tmp_path):
 
 def attach(colony, content=b"\x89PNG", stored_as="image/png", **declared):
     blob_id = new_id()
-    colony.runtime.blobs.write(blob_id, content, stored_as)
+    colony.runtime.services.blobs.write(blob_id, content, stored_as)
     return {"blob_id": blob_id, "mime_type": "image/png", "size_bytes": len(content)} | declared
 
 
@@ -233,7 +233,7 @@ async def test_an_attachment_that_is_no_image_is_refused(tmp_path):
 async def test_an_attachment_on_a_stalled_disk_is_a_timeout(tmp_path):
     async with llm(tmp_path, contract=SEES, attachment_timeout_ms=20) as (colony, _):
         attachment = attach(colony)
-        (path,) = (p for p in colony.runtime.blobs.folder.iterdir() if p.suffix != ".json")
+        (path,) = (p for p in colony.runtime.services.blobs.folder.iterdir() if p.suffix != ".json")
         path.unlink()
         os.mkfifo(path)
         with open(os.open(path, os.O_RDWR), "wb"):

@@ -98,7 +98,7 @@ async def test_a_refresh_that_has_begun_is_saved_through_a_stop(store):
         await colony.post(says("hi"))
         await asked.wait()
         runtime = colony.runtime
-        nursery.start_soon(runtime.hosts.by_id[runtime.topology.nodes["/cell"].id].stop)
+        nursery.start_soon(runtime.supervisors.by_id[runtime.topology.nodes["/cell"].id].stop)
         await trio.lowlevel.checkpoint()
         stopping.set()
         assert (await colony.next()).text == "ok"

@@ -78,7 +78,7 @@ async def test_waiting_ends_at_the_deadline_and_the_next_message_asks_again(tmp_
         await colony.post(says("Ann"))
         first = await recipient_key(colony)
         now[0] += 601
-        colony.runtime.clock.stepped()
+        colony.runtime.services.clock.stepped()
         expired = await colony.next()
         code, found = failure(expired)
         assert (code, expired.text) == ("credential_pending", "Ann")

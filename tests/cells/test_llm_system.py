@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from colony.runtime.boot import BootError
+from colony.runtime.disk.boot import BootError
 from tests.cells.llm_support import failure, llm, stored
 from tests.support.colony import boot
 from tests.support.openai_server import openai_server

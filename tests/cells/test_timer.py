@@ -45,7 +45,7 @@ async def boot_timer(root, clock, *schedules, **options):
     async with boot_cell(root, config, clock=clock, **options) as colony:
         # An empty update is handled only once the timer has made its plan.
         await colony.send({"messages": [], "params": {}})
-        clock.watcher = colony.runtime.clock
+        clock.watcher = colony.runtime.services.clock
         yield colony
 
 

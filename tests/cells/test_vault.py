@@ -12,7 +12,7 @@ from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt
 from cells.vault import VaultCell
 from colony.cell import Cell, Emission, Invalid
 from colony.model.message import Role
-from colony.runtime.ingress import IngressRefused
+from colony.runtime.delivery.ingress import IngressRefused
 from colony.toolkit.sealed import Recipient
 from tests.support.bridges import eventually, leaks
 from tests.support.colony import NoParams, boot
@@ -55,7 +55,7 @@ class Vault:
 
     async def pause(self, paused):
         runtime = self.colony.runtime
-        await runtime.hosts.set_paused(runtime.topology.nodes["/vault"], paused)
+        await runtime.supervisors.set_paused(runtime.topology.nodes["/vault"], paused)
 
     def sql(self, statement):
         with opened(self.root / "main/vault/cell.db") as connection:
@@ -230,7 +230,9 @@ async def test_sleep_locks_it(tmp_path):
     async with vault_in(tmp_path, keys={"idle_timeout_ms": 1}) as vault:
         await vault.ok("unlock", passphrase=PASSPHRASE)
         runtime = vault.colony.runtime
-        await eventually(lambda: not runtime.hosts.of(runtime.topology.nodes["/vault"]).running)
+        await eventually(
+            lambda: not runtime.supervisors.of(runtime.topology.nodes["/vault"]).running
+        )
         assert (await vault.ok("status"))["locked"]
 
 

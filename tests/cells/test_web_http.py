@@ -7,7 +7,7 @@ import trio
 from trio_websocket import ConnectionClosed
 
 from cells.web import WebCell, app
-from colony.runtime import mounts
+from colony.runtime.core import mounts
 from tests.cells.web_support import PAGE, create, page, update, web, web_tree
 from tests.support.colony import boot
 from tests.support.daemon import serve
@@ -56,7 +56,7 @@ async def test_a_request_waits_for_a_starting_cell_but_not_for_ever(tmp_path, mo
 
     class Slow(WebCell):
         async def run(self, *, task_status):
-            while not self.context._colony.mounts._claimed:
+            while not self.context._environment.mounts._claimed:
                 await trio.lowlevel.checkpoint()
             load = self._stage.load
 

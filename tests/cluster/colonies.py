@@ -7,7 +7,7 @@ import trio
 
 from colony.cell import Cell, Emission, Replay
 from colony.jetstream import Server
-from colony.surface.nats import Post, serve_nats
+from colony.surface.nats import NatsEndpoint, serve_nats
 from tests.support import nats_server
 from tests.support.bridges import eventually
 from tests.support.colony import NoParams, boot, boot_cell
@@ -60,7 +60,7 @@ async def worker(root, url, name="pool", *, work=None, concurrency=16, **access)
     work = work or Work()
     types = {"work": work.cell_type()}
     async with boot(worker_tree(root, cell("work")), types, bridged=True) as work.colony:
-        post = Post(Server(url=url, **access), name, concurrency)
+        post = NatsEndpoint(Server(url=url, **access), name, concurrency)
         assert await post.fault() is None
         async with serve_nats(work.colony.runtime, post):
             yield work

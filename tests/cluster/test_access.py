@@ -12,7 +12,7 @@ import pytest
 from nacl.utils import random
 
 from colony.jetstream import Server
-from colony.surface.nats import Post
+from colony.surface.nats import NatsEndpoint
 from tests.cluster.colonies import code, link, needs_server, sender, worker, worker_tree
 from tests.support.bridges import leaks, trouble
 from tests.support.daemon import Daemon, run_colony
@@ -26,7 +26,7 @@ LOGIN = f'authorization {{user: colony, password: "{RIGHT}"}}'
 
 
 async def fault(url, **access):
-    return await Post(Server(url=url, **access), "pool", 1).fault()
+    return await NatsEndpoint(Server(url=url, **access), "pool", 1).fault()
 
 
 def certificate(folder, name):

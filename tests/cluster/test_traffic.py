@@ -7,7 +7,6 @@ import trio
 from cells.subcolony import SubcolonyCell
 from cells.subcolony.remote import partition
 from colony.cell import Invalid
-from colony.runtime.queries_graph import health
 from tests.cluster.colonies import (
     REPLIES,
     REQUESTS,
@@ -160,7 +159,7 @@ async def test_a_worker_that_is_stopped_finishes_what_it_has_and_takes_no_more(t
             traces = await post_numbers(colony, [0])
             await eventually(lambda: leaving.messages)
             nursery.start_soon(leaving.colony.runtime.drain)
-            await eventually(lambda: leaving.colony.runtime.draining)
+            await eventually(lambda: leaving.colony.runtime.services.tasks.draining)
             traces += await post_numbers(colony, [1, 2])
             await eventually(lambda: server.stored(REQUESTS) == 3)
             leaving.open.set()
@@ -192,11 +191,11 @@ async def test_an_answer_waits_for_room_in_its_stream(tmp_path, server):
         sender(tmp_path / "s", server.url) as colony,
     ):
         traces = await post_numbers(colony, [0])
-        (trouble,) = await eventually(lambda: health(work.colony.runtime)["trouble"])
+        (trouble,) = await eventually(lambda: work.colony.runtime.status.health()["trouble"])
         assert "maximum messages" in trouble["cause"]
         server.request(f"$JS.API.STREAM.PURGE.{REPLIES}")
         await each_answered_once(colony, traces)
-        assert health(work.colony.runtime)["healthy"]
+        assert work.colony.runtime.status.health()["healthy"]
 
 
 async def test_any_client_can_ask_and_garbage_stops_neither_end(tmp_path, server):
@@ -234,14 +233,14 @@ async def test_an_absent_server_is_an_error_and_both_ends_return_to_an_empty_one
         assert (
             refusal.text == f"the NATS server at {server.url} cannot be reached: Connection refused"
         )
-        (trouble,) = await eventually(lambda: health(work.colony.runtime)["trouble"])
+        (trouble,) = await eventually(lambda: work.colony.runtime.status.health()["trouble"])
         assert server.url in trouble["cause"]
         shutil.rmtree(server.folder)
         server.start()
         await recovered(colony)
         await colony.send({"params": {"external_timeout_ms": 60_000}})
         assert (await colony.call(says("back"))).text == "back"
-        assert health(work.colony.runtime)["healthy"] and work.texts == ["back"]
+        assert work.colony.runtime.status.health()["healthy"] and work.texts == ["back"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from colony.model.script_file import inline_script
 from colony.model.substitution import env_tokens, substitute
 from colony.process.sandbox import Sandbox
-from colony.runtime.cell_types import CellTypes
+from colony.runtime.core.cell_types import CellTypes
 from tests.support.colony import boot_cell
 from tests.support.trees import says, tool_call
 from tools.params_tables import PAGES, rendered

@@ -35,7 +35,7 @@ async def carry_out(colony, request):
             return
         case _:
             verdict = await rewirer.submit(request)
-    assert verdict.status == 200, verdict
+    assert verdict.outcome == "committed", verdict
 
 
 async def run(root, request, steps_to_live):

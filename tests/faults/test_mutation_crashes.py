@@ -63,7 +63,7 @@ async def prepare(root):
         for name, template in (("unit", "unit@1.0.0"), ("spare", "box")):
             entry = {"name": name, "template": template, "birth": "inactive"}
             assert (await colony.mutate({"add_nodes": [entry]}))["mutation"]["graph_version"]
-        await colony.runtime.hosts.set_paused(colony.runtime.topology.nodes["/"], True)
+        await colony.runtime.supervisors.set_paused(colony.runtime.topology.nodes["/"], True)
         await colony.post(insert("queued"), "/")
 
 
@@ -72,9 +72,9 @@ async def recovered(root):
     async with boot(root) as colony:
         runtime = colony.runtime
         with trio.fail_after(60):
-            while not runtime.outbox.empty:
+            while not runtime.dispatcher.requests.empty:
                 await runtime.journal.write(lambda _: None)
-        await runtime.hosts.set_paused(runtime.topology.nodes["/"], False)
+        await runtime.supervisors.set_paused(runtime.topology.nodes["/"], False)
         await runtime.drain()
         state = shape(runtime.topology) | {
             "dead": [row["error_code"] for row in await colony.dead_letters()],

@@ -13,7 +13,7 @@ from colony.cell import Emission
 from colony.model.message import Role
 from colony.runtime.gate import approvals
 from colony.runtime.gate.overview import overview
-from colony.runtime.verdicts import Origin
+from colony.runtime.rewiring.verdicts import Origin
 from tests.kernel.builders import Clock
 from tests.runtime.probe import probe_type
 from tests.support.colony import PATIENCE, boot
@@ -112,7 +112,7 @@ class Shop:
         return (await self.colony.next(lambda heard: "mutation" in heard.body)).body["mutation"]
 
     async def decide(self, held, decision="approve", reason=""):
-        verdict = await approvals.decide(self.runtime, held["id"], decision, "olga", reason)
+        verdict = await self.runtime.held_mutations.decide(held["id"], decision, "olga", reason)
         return verdict.document["mutation"]
 
     async def commit(self, diff, origin=ADA):
@@ -128,7 +128,7 @@ class Shop:
 
     def wait(self, seconds):
         self.clock.now += seconds
-        self.runtime.clock.stepped()
+        self.runtime.services.clock.stepped()
 
     async def step(self, outcome, *steps):
         with trio.fail_after(PATIENCE):
@@ -156,7 +156,7 @@ class Shop:
             assert (await self.watch(done))["status"] == "success"
 
     async def gate(self, verify=False):
-        return await overview(self.runtime, verify=verify)
+        return await overview(self.runtime.services, self.runtime.ledger_sync, verify=verify)
 
     async def trust(self, agent="ada"):
         return {entry["id"]: entry["trust"] for entry in (await self.gate())["agents"]}.get(agent)
@@ -165,8 +165,8 @@ class Shop:
         return await self.runtime.journal.read(approvals.listed)
 
     async def signed(self, outcome):
-        await self.runtime.gate.clerk.sign()
-        return (await self.runtime.gate.clerk.books()).kernel.steps(outcome["id"])
+        await self.runtime.ledger_sync.sign()
+        return (await self.runtime.ledger_sync.store()).kernel.steps(outcome["id"])
 
 
 @asynccontextmanager

@@ -28,7 +28,9 @@ async def test_a_runaway_loop_stops_at_the_cap_until_the_next_period(tmp_path):
             async with boot(tmp_path, clock=clock) as colony:
                 with colony.runtime.events.watched(events.append):
                     answers = await colony.send(says("go"), "/", ttl=1000)
-                budget = (await overview(colony.runtime))["budget"]
+                budget = (await overview(colony.runtime.services, colony.runtime.ledger_sync))[
+                    "budget"
+                ]
             assert len(model.requests) == calls
             assert [answer.hop["error_code"] for answer in answers] == ["budget_exceeded"] * 3
             assert "max_llm_calls is 7" in str(answers[0].body)
@@ -44,7 +46,10 @@ async def test_the_cost_that_the_provider_reports_is_charged(tmp_path):
     ):
         answer = await colony.call(says("go"), "/")
         assert answer.hop["error_code"] == "budget_exceeded" and "max_cost" in str(answer.body)
-        assert (len(model.requests), (await overview(colony.runtime))["budget"]["cost"]) == (4, 1)
+        assert (
+            len(model.requests),
+            (await overview(colony.runtime.services, colony.runtime.ledger_sync))["budget"]["cost"],
+        ) == (4, 1)
 
 
 async def test_without_a_budget_only_the_ttl_ends_the_loop(tmp_path):
@@ -54,4 +59,6 @@ async def test_without_a_budget_only_the_ttl_ends_the_loop(tmp_path):
     ):
         assert await colony.send(says("go"), "/", ttl=6) == []
         assert [row["error_code"] for row in await colony.dead_letters()] == ["ttl_expired"]
-        assert (await overview(colony.runtime))["budget"] is None
+        assert (await overview(colony.runtime.services, colony.runtime.ledger_sync))[
+            "budget"
+        ] is None

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import trio
 
-from colony.runtime.backup import back_up
 from colony.storage.archive import restore
 from tests.gate.shop import lane, open_shop, reopen
 from tests.support.daemon import serve
@@ -24,7 +23,7 @@ async def test_trust_holds_and_the_ledger_outlive_a_restart_and_are_in_a_backup(
         await shop.earn()
         held = await shop.propose_as_cell(lane("a"))
         before = await shop.gate(verify=True)
-        await back_up(shop.runtime, tmp_path / "backup")
+        await shop.runtime.backups.write(tmp_path / "backup")
     restore(tmp_path / "backup", tmp_path / "copy")
     for root in ("live", "copy"):
         async with reopen(tmp_path / root, shop.clock) as shop:

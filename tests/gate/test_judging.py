@@ -6,7 +6,7 @@ import pytest
 
 from colony.model.address import Address
 from colony.runtime.gate import keeper
-from colony.runtime.rewiring import OPERATOR
+from colony.runtime.rewiring.rewirer import OPERATOR
 from tests.gate.shop import ADA, PROPOSAL, SANDBOX, codes, lane, open_shop, reopen
 from tests.support.trees import cell, edge, says, write_template
 
@@ -193,7 +193,7 @@ async def test_a_manifest_is_held_and_applied_as_one(tmp_path):
     document = {"manifest": [{"scope": "/", "diff": lane(name)} for name in "ab"]}
     async with open_shop(tmp_path) as shop:
         verdict = await shop.runtime.rewirer.submit(document, ADA)
-        assert (verdict.status, verdict.document["manifest"]["applied"]) == (202, 0)
+        assert (verdict.outcome, verdict.document["manifest"]["applied"]) == ("held", 0)
         await shop.decide(verdict.document["manifest"])
         assert {"/a", "/b"} <= shop.runtime.topology.nodes.keys()
         assert shop.runtime.topology.version == 1

@@ -4,7 +4,7 @@ import trio
 from attrs import evolve
 
 from colony.model.message import Role
-from colony.runtime.rewiring import OPERATOR
+from colony.runtime.rewiring.rewirer import OPERATOR
 from tests.gate.shop import ADA, PROPOSAL, WATCH_SECONDS, codes, lane, open_shop, reopen
 from tests.runtime.probe import state_reached
 from tests.support.trees import edge, says
@@ -70,7 +70,7 @@ async def test_taking_the_address_of_another_agent_is_held(tmp_path):
         await shop.propose_as_cell(lane("a"))
         await shop.earn()
         verdict = await shop.runtime.rewirer.submit({"manifest": moves}, ADA)
-        assert verdict.status == 202, verdict
+        assert verdict.outcome == "held", verdict
         assert "impersonation" in codes(verdict.document["manifest"])
 
 
@@ -159,8 +159,8 @@ async def test_a_failure_lays_a_trace_at_its_places_which_fades(tmp_path):
         await shop.use("a")
         await shop.watch(done)
         for strengths in ([3.0], [1.5], []):
-            consult = shop.runtime.gate.clerk.consult
-            _, traces = await consult("colony_pheromone_query", query, Role.READER, None)
+            consult = shop.runtime.ledger_sync.consult
+            traces = await consult("colony_pheromone_query", query, Role.READER, None)
             assert [round(trace["strength"], 6) for trace in traces] == strengths
             shop.wait(5 * WATCH_SECONDS + 1)
 

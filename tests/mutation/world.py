@@ -13,7 +13,7 @@ from colony.mutation.facts import Facts, Folder
 from colony.mutation.plan import Plan, Refusal
 from colony.mutation.planner import plan
 from colony.mutation.undo import plan_undo
-from colony.runtime.cell_types import CellTypes
+from colony.runtime.core.cell_types import CellTypes
 from tests.support.trees import cell, hive
 
 ENV = {"TOKEN": "s3cret-value"}

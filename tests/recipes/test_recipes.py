@@ -138,7 +138,7 @@ async def test_remove_a_cell_for_real_with_the_colony_stopped(tmp_path):
 async def test_remove_a_hive_for_real_while_running(tmp_path):
     async with boot(remembering(tmp_path)) as colony:
         await commit(colony, remove_nodes=[match("old", subtree=True)])
-        assert (await colony.runtime.rewirer.prune("/old")).status == 200
+        assert (await colony.runtime.rewirer.prune("/old")).outcome == "committed"
     assert list((tmp_path / ".trash").rglob("notes/config.json"))
     async with boot(tmp_path) as colony:
         assert set(colony.runtime.topology.nodes) == {"/", "/out"}

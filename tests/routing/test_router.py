@@ -182,7 +182,7 @@ def test_empty_slot_follows_its_rule(unbound, dead, parked):
     hive = node("/h", "hive", ports=frozenset({"s"}), slots={"s": unbound})
     routes = router(hive, edge("/a", "/h/s"))
     routed = routes.emit(emission())
-    assert (deaths(routed), len(routed.parked)) == (dead, parked)
+    assert (deaths(routed), len(routed.for_slots)) == (dead, parked)
     assert deaths(routes.admit(outside("/h/s"))) == ["unresolved_path"]
 
 
@@ -204,9 +204,9 @@ def test_explain_agrees_with_routing():
         edge("/a", "/c", "hop.absent"),
         edge("/a", "/a", default=True),
     )
-    verdicts = router(*edges).explain(Address("/a"), {}, {"n": 1})
-    assert [verdict.fired for verdict in verdicts] == [True, False, False]
-    assert "absent" in verdicts[1].reason
+    told = router(*edges).explain(Address("/a"), {}, {"n": 1})
+    assert [each.fired for each in told] == [True, False, False]
+    assert "absent" in told[1].reason
 
 
 def test_next_router_follows_the_changed_edges():

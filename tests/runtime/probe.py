@@ -21,8 +21,8 @@ def boot_probe(root, handle=echo, *, settings=None, config=None, **members):
     return boot_cell(root, config or cell("probe"), settings, cell_types=types)
 
 
-def host_of(colony, address="/cell"):
-    return colony.runtime.hosts.of(colony.runtime.topology.nodes[address])
+def supervisor_of(colony, address="/cell"):
+    return colony.runtime.supervisors.of(colony.runtime.topology.nodes[address])
 
 
 async def state_reached(colony, state, address="/cell"):

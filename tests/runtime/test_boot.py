@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from colony.runtime.boot import BootError, check, load, prepare
-from colony.runtime.cell_types import CellTypes
-from colony.runtime.env_report import env_report
-from colony.runtime.options import Options
+from colony.runtime.core.cell_types import CellTypes
+from colony.runtime.core.options import Options
+from colony.runtime.disk.boot import BootError, check, load, prepare
+from colony.runtime.disk.env_report import env_report
 from colony.storage.database import open_database
 from tests.runtime.rewiring_support import (
     files_under,

@@ -9,8 +9,8 @@ from colony.cell import Emission, Lifetime
 from colony.model.address import Address
 from colony.model.ids import new_id
 from colony.model.message import Role
-from colony.runtime.ingress import IngressRefused
-from tests.runtime.probe import boot_probe, causes, host_of, numbered, probe_type
+from colony.runtime.delivery.ingress import IngressRefused
+from tests.runtime.probe import boot_probe, causes, numbered, probe_type, supervisor_of
 from tests.support.colony import boot
 from tests.support.trees import cell, edge, hive, says, write_tree
 
@@ -39,11 +39,11 @@ async def test_log_has_a_row_per_arrival_with_the_ttl_left(tmp_path):
 async def test_overflow_keeps_order_and_is_capped(tmp_path):
     settings = {"mailbox_default_capacity": 3, "mailbox_overflow_cap_messages": 47}
     async with boot_probe(tmp_path, settings=settings) as colony:
-        node = host_of(colony).node
-        await colony.runtime.hosts.set_paused(node, True)
+        node = supervisor_of(colony).node
+        await colony.runtime.supervisors.set_paused(node, True)
         traces = [await colony.post(numbered(n)) for n in range(52)]
         assert await causes(colony) == ["mailbox_full"] * 2
-        await colony.runtime.hosts.set_paused(node, False)
+        await colony.runtime.supervisors.set_paused(node, False)
         for trace_id in traces:
             await colony.settle(trace_id)
         assert [heard.body["n"] for heard in colony.heard] == list(range(50))
@@ -94,13 +94,13 @@ async def test_large_body_is_stored_once_and_survives_a_restart(tmp_path):
     write_tree(tmp_path, {"/": fan, "/a": cell("sink"), "/b": cell("sink")})
     body = says("x" * 100_000)
     async with boot(tmp_path) as colony:
-        await colony.runtime.hosts.set_paused(colony.runtime.topology.nodes["/"], True)
+        await colony.runtime.supervisors.set_paused(colony.runtime.topology.nodes["/"], True)
         trace_id = await colony.post(body, "/")
         assert {row["body_kind"] for row in await colony.trace(trace_id)} == {"blob"}
     assert len(list((tmp_path / "blobs").iterdir())) == 2
     async with boot(tmp_path) as colony:
-        assert colony.runtime.hosts.paused == ["/"]
-        await colony.runtime.hosts.set_paused(colony.runtime.topology.nodes["/"], False)
+        assert colony.runtime.supervisors.paused == ["/"]
+        await colony.runtime.supervisors.set_paused(colony.runtime.topology.nodes["/"], False)
         await colony.settle(trace_id)
         assert [heard.body for heard in colony.heard] == [body, body]
 
@@ -113,7 +113,7 @@ async def test_cell_never_sees_a_pointer(tmp_path):
             many: [{"text_id": one}, *says("two")["messages"]],
             ring: [{"messages_id": ring}],
         }.items():
-            colony.runtime.blobs.write(blob_id, json.dumps({"messages": turns}).encode())
+            colony.runtime.services.blobs.write(blob_id, json.dumps({"messages": turns}).encode())
         body = {"messages": [{"messages_id": many}], "system": {"soul": {"text_id": one}}}
         heard = await colony.call(body)
         assert [turn["text"] for turn in heard.body["messages"]] == ["one", "two"]
@@ -249,7 +249,7 @@ async def test_secret_reaches_its_cell_but_no_file(tmp_path):
     kind = probe_type(keep, redact=classmethod(lambda cls, body: {**body, "secret": "-"}))
     write_tree(tmp_path, {"/": hive(edge(".", "./cell")), "/cell": cell("probe", mailbox_size=1)})
     async with boot(tmp_path, {"probe": kind}) as colony:
-        hosts, node = colony.runtime.hosts, host_of(colony).node
+        hosts, node = colony.runtime.supervisors, supervisor_of(colony).node
         await hosts.set_paused(node, True)
         bodies = [{"secret": "hunter2", "padding": "x" * size} for size in (0, 0, 100_000)]
         traces = [await colony.post(body, "/") for body in bodies]
@@ -258,7 +258,7 @@ async def test_secret_reaches_its_cell_but_no_file(tmp_path):
         await hosts.set_paused(node, True)
         await colony.post(bodies[0], "/")
     async with boot(tmp_path, {"probe": kind}) as colony:
-        await colony.runtime.hosts.set_paused(host_of(colony).node, False)
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony).node, False)
         await colony.send({"secret": "new"})
         assert await causes(colony) == ["interrupted"]
     assert seen == ["hunter2"] * 3 + ["new"]

@@ -10,14 +10,12 @@ import trio
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from colony.model.ids import new_id
-from colony.runtime.backup import back_up
-from colony.runtime.housekeeping import DAY, trim
-from colony.runtime.redrive import redrive
+from colony.runtime.admin.retention import DAY, trim
 from colony.storage.archive import ArchiveError, restore
 from colony.storage.database import DatabaseError
 from colony.storage.lease import LeaseError
 from colony.surface.spans import export_spans
-from tests.runtime.probe import boot_probe, host_of
+from tests.runtime.probe import boot_probe, supervisor_of
 from tests.support.colony import boot, boot_cell
 from tests.support.daemon import Daemon, run_colony
 from tests.support.databases import opened
@@ -46,7 +44,7 @@ async def test_backup_under_traffic_holds_each_logged_insert_once(tmp_path):
         nursery.start_soon(traffic)
         for copy in "abc":
             await colony.next(lambda heard: heard.message.trace_id in accepted[-15:])
-            await back_up(colony.runtime, tmp_path / copy)
+            await colony.runtime.backups.write(tmp_path / copy)
         nursery.cancel_scope.cancel()
     for copy in "abc":
         restore(tmp_path / copy, tmp_path / f"restored-{copy}")
@@ -94,7 +92,7 @@ async def test_backup_takes_whatever_lies_in_a_tree(tmp_path):
     async with boot(tmp_path / "live") as colony:
         for store in ("/users.db", "/linked"):
             await colony.send(insert(7), store)
-        await back_up(colony.runtime, tmp_path / "copy")
+        await colony.runtime.backups.write(tmp_path / "copy")
     restore(tmp_path / "copy", tmp_path / "back")
     back = tmp_path / "back/main"
     assert {path.name for path in back.iterdir() if path.is_symlink()} == {"elsewhere", "loop"}
@@ -111,14 +109,14 @@ async def test_retention_trims_only_finished_traces_and_unnamed_blobs(tmp_path):
     write_tree(tmp_path, nodes, {"retention_days": 2, "blob_inline_max_bytes": 200})
     async with boot(tmp_path, clock=lambda: time.time() + ahead[0]) as colony:
         runtime, shared = colony.runtime, new_id()
-        runtime.blobs.write(shared, json.dumps(says("shared")).encode())
-        await runtime.hosts.set_paused(host_of(colony, "/stuck").node, True)
+        runtime.services.blobs.write(shared, json.dumps(says("shared")).encode())
+        await runtime.supervisors.set_paused(supervisor_of(colony, "/stuck").node, True)
         await colony.send(says("old " * 99), "/sink")
         await colony.send(says("dead " * 99), "/nowhere")
         unfinished = await colony.post(says("waiting " * 99), "/stuck")
         ahead[0] = 3 * DAY
         [recent] = await colony.send({"messages": [{"messages_id": shared}]}, "/sink")
-        await trim(runtime)
+        await trim(runtime.services, runtime.traces, runtime.backups.lock)
         left = await colony.rows("SELECT trace_id FROM message_log ORDER BY seq")
         assert [row["trace_id"] for row in left] == [unfinished, recent.message.trace_id]
     blobs = [
@@ -134,14 +132,14 @@ async def test_retention_trims_only_finished_traces_and_unnamed_blobs(tmp_path):
 async def test_a_retention_longer_than_all_time_keeps_everything(tmp_path):
     async with boot_probe(tmp_path, settings={"retention_days": 1e15}) as colony:
         heard = await colony.call(says("hi"))
-        await trim(colony.runtime)
+        await trim(colony.runtime.services, colony.runtime.traces, colony.runtime.backups.lock)
         assert len(await colony.trace(heard.message.trace_id)) == 2
 
 
 STUCK = """
 import sys, threading, trio
 from colony.model.settings import Settings
-from colony.runtime.watchdog import watchdog
+from colony.runtime.admin.watchdog import watchdog
 import structlog
 
 tripped = threading.Event()
@@ -181,7 +179,10 @@ async def test_spans_follow_a_trace_and_hold_no_text(tmp_path, monkeypatch):
     async with serve_raw(response(b"", 200)) as collector:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        async with boot_probe(tmp_path) as colony, export_spans(colony.runtime):
+        async with (
+            boot_probe(tmp_path) as colony,
+            export_spans(colony.runtime.dispatcher.traffic, colony.runtime.dispatcher.finished),
+        ):
             heard = await colony.call(says("private"), context={"user": "private"})
             await colony.send(says("private"), "/nowhere")
     sent = b"".join(request.body for request in collector.requests)
@@ -243,7 +244,7 @@ async def test_root_that_meclaw_wrote_is_adopted_after_a_copy(tmp_path):
         assert [row["id"] for row in await colony.trace("t")] == ["m"]
         assert [(d["id"], d["message_id"]) for d in await colony.dead_letters()] == [(7, "d")]
         assert await colony.rows("SELECT status FROM mutation_log") == [{"status": "failed"}]
-        assert (await redrive(colony.runtime, [7]))["redriven"] == 1
+        assert (await colony.runtime.dead_letters.redrive([7]))["redriven"] == 1
         heard = await colony.next(lambda heard: heard.message.trace_id == "t")
         assert heard.body == {"messages": [], "old": 1}
     with opened(tmp_path / "colony.db.format-0") as copy:

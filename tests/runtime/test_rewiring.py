@@ -7,10 +7,10 @@ import pytest
 import trio
 
 from colony.model.ids import NIL
-from colony.runtime import applying
-from colony.runtime.boot import BootError
-from colony.runtime.gate.keeper import Gatekeeper
-from colony.runtime.rewiring import Origin, Verdict
+from colony.runtime.core.faults import NotFound
+from colony.runtime.disk.boot import BootError
+from colony.runtime.rewiring import executor
+from colony.runtime.rewiring.verdicts import Gate, Origin, Verdict
 from tests.runtime.probe import probe_type
 from tests.runtime.rewiring_support import (
     files_under,
@@ -42,7 +42,7 @@ async def commit(colony, diff, **keys):
 async def everything(colony):
     tables = ("registry", "edges", "hive_scopes", "templates", "pending_finishes")
     rows = [await colony.rows(f"SELECT * FROM {table}") for table in tables]
-    return rows, files_under(colony.runtime.layout.root), colony.runtime.topology
+    return rows, files_under(colony.runtime.services.layout.root), colony.runtime.topology
 
 
 @pytest.mark.parametrize("durability", ["normal", "full"])
@@ -99,7 +99,10 @@ async def test_a_late_refusal_changes_nothing_and_the_preview_foresees_it(tmp_pa
             verdict = (await colony.mutate(diff))["mutation"]
             assert verdict["error_code"] == "schema" and hint in verdict["details"]
             assert str(tmp_path) not in verdict["details"]
-            assert (preview.status, preview.document) == (422, {"mutation": verdict | {"id": None}})
+            assert (preview.outcome, preview.document) == (
+                "rejected",
+                {"mutation": verdict | {"id": None}},
+            )
             assert await everything(colony) == before
         log = (await colony.runtime.rewirer.history())["mutations"]
         assert [row["status"] for row in log] == ["rejected"] * len(cases)
@@ -119,7 +122,7 @@ async def test_a_preview_replays_real_traffic_and_writes_nothing(tmp_path):
 
 
 async def test_a_handler_that_will_not_end_refuses_the_mutation_and_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(applying, "QUIESCE_SECONDS", 0.01)
+    monkeypatch.setattr(executor, "QUIESCE_SECONDS", 0.01)
     began, release = trio.Event(), trio.Event()
 
     async def stuck(self, delivery):
@@ -158,7 +161,7 @@ async def test_a_manifest_stops_at_its_first_refusal_unless_it_is_atomic(tmp_pat
         for atomic, applied in ((True, 0), (False, 1)):
             verdict = await submit({"manifest": entries, "atomic": atomic})
             stopped = verdict.document["manifest"]
-            assert (verdict.status, stopped["error_code"]) == (422, "template_missing")
+            assert (verdict.outcome, stopped["error_code"]) == ("rejected", "template_missing")
             assert (stopped["applied"], stopped["failed_at"], stopped["remaining"]) == (
                 applied,
                 2,
@@ -215,7 +218,8 @@ async def test_undo_restores_the_graph_across_a_restart_and_keeps_the_data(tmp_p
             ("undo", None),
         ]
         assert (await rewirer.history(limit=1, newest=True))["mutations"] == log[1:]
-        assert (await rewirer.undo(NIL)).status == 404
+        with pytest.raises(NotFound):
+            await rewirer.undo(NIL)
     assert stored_ids(tmp_path / "main/new~undone") == ["seeded", "a"]
     assert stored_ids(tmp_path / "main/db") == ["b"]
 
@@ -231,7 +235,7 @@ async def test_an_undo_names_the_later_mutation_in_its_way(tmp_path):
 async def test_prune_moves_an_unwired_cell_to_the_trash(tmp_path):
     async with boot(write_shop(tmp_path)) as colony:
         await colony.call(insert("a"), "/")
-        assert (await colony.runtime.rewirer.prune("/db")).status == 422
+        assert (await colony.runtime.rewirer.prune("/db")).outcome == "rejected"
         await commit(colony, {"remove_nodes": [{"match": {"name": "db"}}]})
         trash = (await colony.runtime.rewirer.prune("/db")).document["mutation"]["trash"]
     assert stored_ids(tmp_path / trash / "db") == ["a"]
@@ -260,7 +264,7 @@ async def test_the_library_follows_mutations_and_rescans(tmp_path):
         ] == "template_missing"
         assert (await rewirer.rescan()).document == {"rescan": {"status": "ok"}}
         (late / "template.json").write_text("{")
-        assert (await rewirer.rescan()).status == 422
+        assert (await rewirer.rescan()).outcome == "rejected"
         shutil.rmtree(late)
         assert (await colony.mutate(add("l", "late")))["mutation"][
             "error_code"
@@ -303,7 +307,7 @@ async def test_a_failed_cell_stays_failed_until_a_mutation_names_it(tmp_path):
 async def test_a_gate_may_hold_a_plan_or_write_with_its_commit(tmp_path):
     told = []
 
-    class OperatorsOnly(Gatekeeper):
+    class OperatorsOnly(Gate):
         async def judge(self, attempt, plan):
             held = {"outcome": "held", "id": attempt.id, "gate": list(plan.nodes_added)}
             return Verdict.of("mutation", held) if attempt.origin.agent else None
@@ -315,9 +319,9 @@ async def test_a_gate_may_hold_a_plan_or_write_with_its_commit(tmp_path):
             told.append(colony.runtime.topology is plan.topology)
 
     async with boot(write_shop(tmp_path)) as colony:
-        colony.runtime.rewirer.gate = OperatorsOnly(colony.runtime)
+        colony.runtime.rewirer.gate = OperatorsOnly()
         held = await colony.runtime.rewirer.submit({"diff": add("a")}, Origin(agent="eve"))
-        assert (held.status, held.document["mutation"]["gate"]) == (202, ["/a"])
+        assert (held.outcome, held.document["mutation"]["gate"]) == ("held", ["/a"])
         assert not (tmp_path / "main/a").exists()
         passed = await commit(colony, add("a"))
         assert await colony.rows("SELECT value FROM meta WHERE key = 'judged'") == [
@@ -327,17 +331,19 @@ async def test_a_gate_may_hold_a_plan_or_write_with_its_commit(tmp_path):
 
 
 async def test_a_finish_that_the_disk_refuses_stops_the_colony_and_the_boot_completes_it(tmp_path):
-    class InTheWay(Gatekeeper):
+    class InTheWay(Gate):
         async def judge(self, attempt, plan):
             return None
 
         def record(self, connection, attempt, plan):
             (tmp_path / "main/moved/litter").mkdir(parents=True)
 
-    with pytest.raises(applying.Unfinished, match=r"main/moved: mutation .* cannot be finished"):
+    with pytest.raises(
+        executor.RollForwardFailed, match=r"main/moved: mutation .* cannot be finished"
+    ):
         async with boot(write_shop(tmp_path)) as colony:
             await colony.call(insert("a"), "/")
-            colony.runtime.rewirer.gate = InTheWay(colony.runtime)
+            colony.runtime.rewirer.gate = InTheWay()
             await colony.mutate(move("db", "moved"))
             await trio.sleep_forever()
     shutil.rmtree(tmp_path / "main/moved")

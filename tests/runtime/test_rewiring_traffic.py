@@ -6,9 +6,8 @@ import pytest
 import trio
 
 from colony.cell import Emission
-from colony.runtime import finish
-from colony.runtime.redrive import redrive
-from tests.runtime.probe import causes, host_of, probe_type
+from colony.storage import pending_ops
+from tests.runtime.probe import causes, probe_type, supervisor_of
 from tests.runtime.rewiring_support import insert, store, stored_ids, write_shop
 from tests.support.colony import boot
 from tests.support.trees import cell, edge, hive, says, write_template, write_tree
@@ -95,16 +94,16 @@ async def test_a_cell_can_move_itself_and_go_on_speaking(tmp_path):
 async def test_a_pause_follows_the_mail_to_a_successor_and_back(tmp_path, operation, heir):
     successor = {"template": "box"} | ({"name": heir} if operation == "swap_nodes" else {})
     async with boot(write_shop(tmp_path)) as colony:
-        await colony.runtime.hosts.set_paused(host_of(colony, "/db").node, True)
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony, "/db").node, True)
         trace_id = await colony.post(insert("waits"), "/")
         done = await colony.mutate({operation: [{"match": {"name": "db"}, "with": successor}]})
-        assert colony.runtime.hosts.paused == [f"/{heir}"]
+        assert colony.runtime.supervisors.paused == [f"/{heir}"]
     async with boot(tmp_path) as colony:
-        assert host_of(colony, f"/{heir}").paused
-        assert (await colony.runtime.rewirer.undo(done["mutation"]["id"])).status == 200
-        assert colony.runtime.hosts.paused == ["/db"]
-        assert (host_of(colony, "/db").mailbox.depth, colony.heard) == (1, [])
-        await colony.runtime.hosts.set_paused(host_of(colony, "/db").node, False)
+        assert supervisor_of(colony, f"/{heir}").paused
+        assert (await colony.runtime.rewirer.undo(done["mutation"]["id"])).outcome == "committed"
+        assert colony.runtime.supervisors.paused == ["/db"]
+        assert (supervisor_of(colony, "/db").mailbox.depth, colony.heard) == (1, [])
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony, "/db").node, False)
         await colony.settle(trace_id)
     assert stored_ids(tmp_path / "main/db") == ["waits"]
 
@@ -140,8 +139,8 @@ async def test_mail_for_an_empty_slot_follows_its_hive(tmp_path, then):
         if then == "crash":  # what one leaves between the commit and the switch
             await colony.rows("REPLACE INTO waiting VALUES (?, ?, ?, ?)", *before[0].values())
             (tmp_path / ".staging/m").mkdir(parents=True)
-            chores = [finish.Chore("move", "/team", "/crew")]
-            await colony.runtime.journal.write(lambda c: finish.record(c, "m", chores, {}))
+            chores = [pending_ops.DiskOp("move", "/team", "/crew")]
+            await colony.runtime.journal.write(lambda c: pending_ops.record(c, "m", chores, {}))
     async with boot(tmp_path, types) as colony:
         await fill()
 
@@ -156,7 +155,7 @@ async def test_a_redrive_to_a_cell_that_has_left_keeps_the_letter(tmp_path):
     async with boot(write_tree(tmp_path, nodes), {"probe": probe_type(handle)}) as colony:
         await colony.send(says("keep me"), "/a")
         await colony.mutate({"move_nodes": [{"match": {"name": "b"}, "to": "c"}]})
-        await redrive(colony.runtime, [1])
+        await colony.runtime.dead_letters.redrive([1])
         assert await causes(colony) == ["unresolved_path"]
         assert "keep me" in (await colony.dead_letters())[0]["message_json"]
 
@@ -177,14 +176,14 @@ async def test_a_sources_mail_is_no_outsiders_after_a_restart(tmp_path):
     nodes = {"/": hive(edge(".", "./team")), "/team": inner, "/team/sink": cell("sink")}
     write_tree(tmp_path, nodes | {"/team/source": cell("probe"), "/team/a": cell("probe")})
     async with boot(tmp_path, {"probe": probe_type(handle)}) as colony:
-        await colony.runtime.hosts.set_paused(host_of(colony, "/team/a").node, True)
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony, "/team/a").node, True)
         await colony.send(says("wake"), "/")
         await sources[0].emit(Emission({}, says("tick")))
     async with boot(tmp_path, {"probe": probe_type(handle)}) as colony:
         [trace_id] = colony.runtime.traces.all_open()
-        await colony.runtime.hosts.set_paused(host_of(colony, "/team/a").node, False)
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony, "/team/a").node, False)
         await colony.settle(trace_id)
-        await redrive(colony.runtime, [1])
+        await colony.runtime.dead_letters.redrive([1])
         await colony.settle(trace_id)
         assert (await causes(colony), [heard.text for heard in colony.heard]) == ([], ["tick"])
 

@@ -7,16 +7,16 @@ import trio.testing
 from attrs import frozen
 
 from colony.cell import Emission, Lifetime, Replay, param
-from colony.runtime.ingress import IngressRefused
+from colony.runtime.delivery.ingress import IngressRefused
 from colony.storage.lease import LeaseError
 from tests.runtime.probe import (
     boot_probe,
     causes,
     echo,
-    host_of,
     numbered,
     probe_type,
     state_reached,
+    supervisor_of,
 )
 from tests.support.colony import boot, boot_cell
 from tests.support.trees import cell, edge, hive, says, write_tree
@@ -60,7 +60,7 @@ async def test_crash_count_decays(tmp_path, mock_clock):
             await colony.send(numbered(1))
             await colony.call(numbered(2))
             mock_clock.jump(61)
-        assert not host_of(colony).failed
+        assert not supervisor_of(colony).failed
 
 
 async def test_crash_report_holds_no_value_from_the_env_file(tmp_path, capsys):
@@ -90,7 +90,7 @@ async def test_outage_keeps_the_message_and_never_fails_the_cell(tmp_path):
 
     async with boot_probe(tmp_path, write, config=cell("probe", restart_limit=0)) as colony:
         assert (await colony.call(says("kept"))).text == "kept"
-        assert (await causes(colony), host_of(colony).trouble) == ([], None)
+        assert (await causes(colony), supervisor_of(colony).health.trouble) == ([], None)
 
 
 async def test_message_timeout_replaces_a_stateful_cell(tmp_path):
@@ -112,12 +112,12 @@ async def test_message_timeout_replaces_a_stateful_cell(tmp_path):
 @pytest.mark.parametrize("timing", [{"idle_timeout_ms": 30}, {"timeout": 1}])
 async def test_idle_cell_closes_its_database_and_wakes_for_mail(tmp_path, timing):
     async with boot_probe(tmp_path, config=cell("probe", **timing)) as colony:
-        assert host_of(colony).status == "NotYetSpawned"
+        assert supervisor_of(colony).status == "NotYetSpawned"
         for _ in range(2):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(state_reached, colony, "asleep")
                 nursery.start_soon(colony.call, says("hi"))
-            assert host_of(colony).status == "Asleep"
+            assert supervisor_of(colony).status == "Asleep"
             assert not (tmp_path / "main/cell/cell.db-wal").exists()
 
 
@@ -128,7 +128,7 @@ async def test_more_cells_than_descriptors_all_get_their_mail(tmp_path):
     with_a_task = []
 
     async def handle(self, delivery):
-        with_a_task.append(sum(host.running for host in colony.runtime.hosts.by_id.values()))
+        with_a_task.append(sum(host.running for host in colony.runtime.supervisors.by_id.values()))
         return [Emission({}, delivery.body)]
 
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -224,10 +224,10 @@ async def test_an_outage_uses_up_no_replays_of_mail_from_before_the_boot(tmp_pat
         return await echo(self, delivery)
 
     async with boot_probe(tmp_path, handle) as colony:
-        await colony.runtime.hosts.set_paused(host_of(colony).node, True)
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony).node, True)
         trace_id = await colony.post(says("hi"))
     async with boot_probe(tmp_path, handle) as colony:
-        await colony.runtime.hosts.set_paused(host_of(colony).node, False)
+        await colony.runtime.supervisors.set_paused(supervisor_of(colony).node, False)
         await colony.runtime.traces.settled(trace_id)
         assert (await causes(colony), len(colony.heard)) == ([], 1)
 

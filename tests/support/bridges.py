@@ -5,8 +5,6 @@ from pathlib import Path
 
 import trio
 
-from colony.runtime.queries_graph import health
-
 
 async def eventually(probe, patience=60):
     """The first true result of `probe`, for state that raises no event."""
@@ -18,7 +16,7 @@ async def eventually(probe, patience=60):
 
 def trouble(colony, address="/cell"):
     """The reason that `/health` gives for the cell, if it gives one."""
-    causes = {entry["path"]: entry["cause"] for entry in health(colony.runtime)["trouble"]}
+    causes = {entry["path"]: entry["cause"] for entry in colony.runtime.status.health()["trouble"]}
     assert address in colony.runtime.topology.nodes
     return causes.get(address)
 

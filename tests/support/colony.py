@@ -18,7 +18,7 @@ from colony.cell import Cell, Replay
 from colony.model.address import ROOT
 from colony.model.message import Role
 from colony.runtime.colony import open_colony
-from colony.runtime.options import Options
+from colony.runtime.core.options import Options
 from tests.support.trees import cell, edge, hive, write_tree
 
 PATIENCE = 60

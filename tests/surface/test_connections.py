@@ -6,7 +6,7 @@ import trio.testing
 from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_url
 
 from colony.cell import Lifetime, Mount
-from colony.runtime.feed import Event
+from colony.runtime.core.feed import Event
 from colony.surface.exchange import BODY_SECONDS
 from colony.surface.server import GRACE_SECONDS, HEAD_SECONDS
 from tests.support.colony import PATIENCE

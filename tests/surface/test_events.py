@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from colony.runtime.feed import Event
+from colony.runtime.core.feed import Event
 from colony.surface.event_log import KEPT_EVENTS, KEPT_SECONDS, EventLog
 from tests.support.trees import says
 from tests.surface.served import emitting, post, served, settle, watching
@@ -51,7 +51,7 @@ async def test_watcher_is_told_of_a_gap_and_of_a_cut(tmp_path):
 async def test_nothing_is_kept_once_nobody_has_watched_for_a_while(tmp_path, mock_clock):
     mock_clock.rate = 1
     async with served(tmp_path) as (colony, _):
-        with closing(EventLog(colony.runtime)) as log:
+        with closing(EventLog(colony.runtime.dispatcher.traffic, colony.runtime.events)) as log:
             counts = []
             for step in (
                 lambda: None,

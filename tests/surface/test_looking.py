@@ -4,8 +4,8 @@ import apsw
 import pytest
 
 from colony.cell import Emission
-from colony.runtime.queries import MESSAGES, TRACE, answer_query
-from colony.runtime.queries_params import from_json
+from colony.runtime.admin.queries import MESSAGES, TRACE
+from colony.runtime.admin.query_params import from_json
 from colony.storage import reading
 from colony.storage.database import open_database
 from tests.support.trees import cell, hive, says
@@ -174,7 +174,7 @@ async def test_cell_gets_the_answers_that_http_gives(tmp_path):
         await colony.next()
         assert heard == [await get(http, "/colony/registry", type="sink", path="/team/a", tag="t")]
         for name in ("graph", "templates", "trace"):
-            assert await answer_query(colony.runtime, name, {}) == await get(
+            assert await colony.runtime.queries.for_cell(name, {}) == await get(
                 http, f"/colony/{name}"
             )
         for name, body in (
@@ -183,7 +183,7 @@ async def test_cell_gets_the_answers_that_http_gives(tmp_path):
             ("ledger", {"query": {"since": True}}),
             ("templates", {"query": []}),
         ):
-            assert (await answer_query(colony.runtime, name, body))[name][
+            assert (await colony.runtime.queries.for_cell(name, body))[name][
                 "error_code"
             ] == "invalid_query"
 
@@ -255,17 +255,17 @@ def test_work_of_an_indexed_read_does_not_grow_with_the_log(tmp_path):
     some_id = NO_SUCH_ID[:-2] + "20"
     small, large = filled(tmp_path / "small", 1000), filled(tmp_path / "large", 20_000)
     for read, params, query in (
-        (reading.trace_rows, TRACE.params, {"trace_id": some_id, "since": 0}),
-        (reading.trace_rows, TRACE.params, {"since": 50}),
-        (reading.trace_rows, TRACE.params, {"newest": True}),
-        (reading.message_page, MESSAGES.params, {"scan_budget": 100}),
-        (reading.message_page, MESSAGES.params, {"parent_message_id": some_id}),
-        (reading.message_page, MESSAGES.params, {"before_created_at": 20, "before_id": some_id}),
+        (reading.trace_rows, TRACE, {"trace_id": some_id, "since": 0}),
+        (reading.trace_rows, TRACE, {"since": 50}),
+        (reading.trace_rows, TRACE, {"newest": True}),
+        (reading.message_page, MESSAGES, {"scan_budget": 100}),
+        (reading.message_page, MESSAGES, {"parent_message_id": some_id}),
+        (reading.message_page, MESSAGES, {"before_created_at": 20, "before_id": some_id}),
     ):
         query = from_json(params, query)
         assert steps(large, read, query) <= 1.2 * steps(small, read, query) + 2, query
     with pytest.raises(reading.TooCostly), reading.bounded(large, 0):
         reading.trace_rows(
             large,
-            from_json(TRACE.params, {"path_prefix": "/none", "only_error": True}) | {"since": 0},
+            from_json(TRACE, {"path_prefix": "/none", "only_error": True}) | {"since": 0},
         )

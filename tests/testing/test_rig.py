@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from colony.runtime.boot import BootError
+from colony.runtime.disk.boot import BootError
 from colony.testing import Reply, boot, calls, fails, tool_call
 from tests.support.trees import cell, edge, hive, write_tree
 

@@ -7,24 +7,24 @@ that commits or refuses the mutation, and no other mutation runs meanwhile, so i
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import apsw
-from attrs import evolve
+from attrs import evolve, frozen
 
 from colony.model.address import Address
 from colony.model.json import JsonObject
 from colony.model.message import Role
-from colony.runtime import verdicts
-from colony.runtime.change import Change
-from colony.runtime.endpoints import reply_to
+from colony.runtime.core.faults import Conflict, NotFound
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.gate import cases
 from colony.runtime.gate.cases import Case, Decision
-from colony.runtime.verdicts import Attempt, Origin, Verdict
+from colony.runtime.gate.keeper import Gatekeeper
+from colony.runtime.rewiring import verdicts
+from colony.runtime.rewiring.receipts import colony_reply
+from colony.runtime.rewiring.rewirer import Rewirer
+from colony.runtime.rewiring.verdicts import Attempt, Origin, Verdict
 from colony.storage import history
-
-if TYPE_CHECKING:
-    from colony.runtime.colony import Colony
 
 
 def listed(connection: apsw.Connection) -> list[JsonObject]:
@@ -44,45 +44,47 @@ def listed(connection: apsw.Connection) -> list[JsonObject]:
     ]
 
 
-async def decide(
-    colony: Colony, case_id: str, decision: Decision, person: str, reason: str = ""
-) -> Verdict:
-    """A repeat of the same decision gets the first one's verdict."""
+@frozen
+class HeldMutations:
+    _services: Services
+    _dispatcher: Dispatcher
+    _rewirer: Rewirer
+    _gate: Gatekeeper
 
-    async def work() -> Verdict:
-        case = await colony.journal.read(partial(cases.find, case_id=case_id))
-        if case is None or not (case.hold or case.decision):
-            return Verdict(404, {"error": "not_found", "detail": "no held mutation has this id"})
-        if case.decision not in (None, decision):
-            detail = f"{case.decided_by} has decided to {case.decision} it"
-            return Verdict(409, {"error": "already_decided", "detail": detail})
-        outcome = await _carry_out(colony, case, decision, person, reason)
-        verdict = Verdict.of("mutation", outcome)
-        as_asked = outcome.get("error_code") == "gate_rejected"
-        return evolve(verdict, status=200) if as_asked else verdict
+    async def decide(
+        self, case_id: str, decision: Decision, person: str, reason: str = ""
+    ) -> Verdict:
+        """A repeat of a decision gets the first one's verdict. Raises `NotFound` or `Conflict`."""
 
-    return await colony.rewirer.in_turn(work)
+        async def work() -> Verdict:
+            case = await self._services.journal.read(partial(cases.find, case_id=case_id))
+            if case is None or not (case.hold or case.decision):
+                raise NotFound("no held mutation has this id")
+            if case.decision not in (None, decision):
+                detail = f"{case.decided_by} has decided to {case.decision} it"
+                raise Conflict("already_decided", detail)
+            return Verdict.of("mutation", await self._carry_out(case, decision, person, reason))
 
+        return await self._rewirer.serialized(work)
 
-async def _carry_out(
-    colony: Colony, case: Case, decision: Decision, person: str, reason: str
-) -> JsonObject:
-    read = partial(history.request_and_verdict, mutation_id=case.id)
-    document, earlier = await colony.journal.read(read)
-    if (hold := case.hold) is None:
-        return earlier | {"gate": case.gate_json()}
-    cell = Address(hold.cell) if hold.cell else None
-    origin = Origin(cell, Role.AGENT, case.agent, hold.message_id, hold.trace_id)
-    attempt = Attempt(case.id, document, origin, int(colony.clock.now()), decided=True)
-    problem = f"{person} turned it down" + (f": {reason}" if reason else "")
-    veto = verdicts.refusal("gate", "gate_rejected", problem) if decision == "reject" else None
-    colony.gate.in_hand = evolve(case, decision=decision, decided_by=person)
-    verdict = await colony.rewirer.retry(attempt, veto)
-    outcome: JsonObject = verdict.document["mutation"]
-    asker = colony.topology.nodes.get(cell) if cell else None
-    if asker and asker.active and outcome.get("error_code") not in verdicts.PASSING:
-        change = Change(colony)
-        reply = reply_to(colony, asker.address, verdict.document)
-        change.record(colony.router.send(reply._replace(body=change.stored(reply.body))))
-        change.submit()
-    return outcome
+    async def _carry_out(
+        self, case: Case, decision: Decision, person: str, reason: str
+    ) -> JsonObject:
+        read = partial(history.request_and_verdict, mutation_id=case.id)
+        document, earlier = await self._services.journal.read(read)
+        if (hold := case.hold) is None:
+            return earlier | {"gate": case.gate_json()}
+        cell, now = Address(hold.cell) if hold.cell else None, self._services.clock.now
+        origin = Origin(cell, Role.AGENT, case.agent, hold.message_id, hold.trace_id)
+        attempt = Attempt(case.id, document, origin, int(now()), decided=True)
+        problem = f"{person} turned it down" + (f": {reason}" if reason else "")
+        veto = verdicts.refusal("gate", "gate_rejected", problem) if decision == "reject" else None
+        self._gate.in_hand = evolve(case, decision=decision, decided_by=person)
+        verdict = await self._rewirer.retry(attempt, veto)
+        outcome: JsonObject = verdict.document["mutation"]
+        asker = self._dispatcher.topology.nodes.get(cell) if cell else None
+        if asker and asker.active and outcome.get("error_code") not in verdicts.PASSING:
+            transaction = self._dispatcher.begin()
+            self._dispatcher.send(transaction, colony_reply(asker.address, verdict.document, now()))
+            transaction.submit()
+        return outcome

@@ -3,7 +3,7 @@
 held -> declined | running        running -> success | failure | inconclusive
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import apsw
 import cattrs
@@ -12,7 +12,8 @@ from attrs import frozen
 
 from colony.model.json import JsonObject, dumps
 from colony.runtime.gate.findings import Finding
-from colony.runtime.verdicts import Proposal
+from colony.runtime.rewiring.verdicts import Proposal
+from colony.storage import gate_cases
 
 Status: TypeAlias = Literal["held", "declined", "running", "success", "failure", "inconclusive"]
 Decision: TypeAlias = Literal["approve", "reject"]
@@ -94,63 +95,26 @@ converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
 
 def put(connection: apsw.Connection, case: Case) -> None:
     pending = case.status in ("held", "running") or case.undo == "due"
-    connection.execute(
-        "REPLACE INTO gate_cases VALUES (?, ?, ?, 1, ?)",
-        (case.id, case.status, pending, dumps(converter.unstructure(case))),
-    )
+    gate_cases.put(connection, case.id, case.status, pending, dumps(converter.unstructure(case)))
 
 
 def find(connection: apsw.Connection, case_id: str) -> Case | None:
-    return next(iter(_select(connection, "id = ?", case_id)), None)
+    return next(map(parse, gate_cases.with_id(connection, case_id)), None)
 
 
 def held(connection: apsw.Connection) -> list[Case]:
-    return sorted(_select(connection, "pending AND status = 'held'"), key=lambda case: case.id)
-
-
-def count_held(connection: apsw.Connection, agent: str | None = None) -> int:
-    count: int = connection.execute(
-        "SELECT count(*) FROM gate_cases WHERE pending AND status = 'held'"
-        " AND (?1 IS NULL OR case_json ->> 'agent' = ?1)",
-        (agent,),
-    ).get
-    return count
+    return sorted(map(parse, gate_cases.pending(connection, "held")), key=lambda case: case.id)
 
 
 def unfinished(connection: apsw.Connection) -> list[Case]:
-    """Those that are being watched or undone, and those that are not yet signed."""
-    return _select(connection, "(pending OR unsigned) AND (unsigned OR status != 'held')")
+    return list(map(parse, gate_cases.unfinished(connection)))
 
 
 def watched(connection: apsw.Connection, ended: int) -> list[Case]:
     """All running watches and the last ones that ended, newest first."""
-    over = "status IN ('success', 'failure', 'inconclusive') ORDER BY rowid DESC LIMIT ?"
-    found = _select(connection, "pending AND status = 'running'") + _select(connection, over, ended)
-    return sorted(found, key=lambda case: -case.watch.graph_version if case.watch else 0)
-
-
-def unsigned(connection: apsw.Connection, limit: int) -> list[str]:
-    """As stored, in the order in which they last changed."""
-    rows: Any = connection.execute(
-        "SELECT case_json FROM gate_cases INDEXED BY gate_cases_open WHERE unsigned"
-        " ORDER BY rowid LIMIT ?",
-        (limit,),
-    )
-    return [stored for (stored,) in rows]
-
-
-def mark_signed(connection: apsw.Connection, stored: list[str]) -> None:
-    """A case that has moved on since it was read stays unsigned."""
-    connection.executemany(
-        "UPDATE gate_cases SET unsigned = 0 WHERE id = ?1 ->> 'id' AND case_json = ?1",
-        [(text,) for text in stored],
-    )
+    found = gate_cases.pending(connection, "running") + gate_cases.last_ended(connection, ended)
+    return sorted(map(parse, found), key=lambda c: -c.watch.graph_version if c.watch else 0)
 
 
 def parse(stored: str) -> Case:
     return converter.structure(orjson.loads(stored), Case)
-
-
-def _select(connection: apsw.Connection, where: str, *values: Any) -> list[Case]:
-    rows: Any = connection.execute(f"SELECT case_json FROM gate_cases WHERE {where}", values)
-    return [parse(stored) for (stored,) in rows]

@@ -6,6 +6,7 @@ It is all read from `colony.db` when the watch ends, so a watch costs a message 
 import math
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import apsw
@@ -14,54 +15,14 @@ from attrs import frozen
 
 from colony.model.address import Address
 from colony.model.edge import Edge
-from colony.model.json import JsonObject, dumps, dumps_sorted
+from colony.model.json import JsonObject, dumps_sorted
 from colony.routing.edges import OutEdges
 from colony.runtime.gate.cases import Evidence, Status, Tally
+from colony.storage import outcomes
+from colony.storage.outcomes import Mark
 
 _EARLIER_LETTERS = 100_000
 _CROSSINGS_CHECKED = 2000
-
-# The first row of a trace is logged as coming from outside, even if a cell emitted it.
-_SENDER = "iif(parent_message_id IS NULL, coalesce(reply_to, from_path), from_path)"
-
-# One row for each trace at the places. It is another's if it began outside or at a source, but not
-# at the agent, at a timer, which any cell can set, or with an agent token if the agent has one.
-_TRACES = """
-WITH place AS (SELECT value FROM json_each(:places)),
-seen (trace, failed, crossed) AS (
-    SELECT trace_id, {arrived} OR iif(emitted_headers != '', {emitted}, 0),
-        ({sender}, to_path) IN (SELECT value ->> 0, value ->> 1 FROM json_each(:pairs))
-    FROM message_log WHERE seq > :after_seq AND seq <= :last_seq
-        AND ({sender} IN place OR to_path IN place)
-    UNION ALL
-    SELECT trace_id, 1, 0 FROM dead_letters
-    WHERE id > :after_letter AND id <= :last_letter AND created_at >= :since
-        AND (sender_path IN place OR resolved_target IN place)
-)
-SELECT trace, max(failed) AS failed, max(crossed) AS crossed, coalesce((
-    SELECT coalesce(role != :own_role, reply_to NOT IN (SELECT value FROM json_each(:own)))
-    FROM message_log WHERE trace_id = trace ORDER BY seq LIMIT 1), 0) AS others
-FROM seen GROUP BY trace
-"""
-_FAILED = (
-    "(instr({0}, 'error') AND ({0} ->> '$.hop.error_code' IS NOT NULL"
-    " OR {0} ->> '$.hop.finish_reason' IS 'error' OR {0} ->> '$.hop.route' IS 'error'))"
-)
-_TRACES = _TRACES.format(
-    sender=_SENDER, arrived=_FAILED.format("headers"), emitted=_FAILED.format("emitted_headers")
-)
-
-
-class Mark(NamedTuple):
-    """A moment in the log."""
-
-    seq: int
-    letter: int
-
-
-def last_letter(connection: apsw.Connection) -> int:
-    sql = "SELECT seq FROM sqlite_sequence WHERE name = 'dead_letters'"
-    return connection.execute(sql).get or 0
 
 
 class Baseline(NamedTuple):
@@ -109,22 +70,15 @@ def read(
 ) -> Reading:
     start, agent, (since, until) = subject.start, subject.agent, subject.baseline
     own = [agent, subject.moved.get(Address(agent), agent), *timers]
-    values = {
-        "places": dumps(list(subject.places)),
-        "pairs": dumps([(edge.source, edge.target) for edge in subject.added]),
-        "own": dumps(own),
-        "own_role": "" if agent.startswith("/") else "agent",
-    }
-
-    def traces(first: Mark, last: Mark, since: float) -> list[Any]:
-        span = {"after_seq": first.seq, "after_letter": first.letter, "since": since}
-        span |= {"last_seq": last.seq, "last_letter": last.letter}
-        return connection.execute(_TRACES, values | span).fetchall()
-
-    earliest = connection.execute(
-        "SELECT seq - 1 FROM message_log WHERE created_at >= ? ORDER BY created_at LIMIT 1",
-        (int(since),),
-    ).get
+    traces = partial(
+        outcomes.traces_between,
+        connection,
+        places=subject.places,
+        pairs=[(edge.source, edge.target) for edge in subject.added],
+        own=own,
+        own_role="" if agent.startswith("/") else "agent",
+    )
+    earliest = outcomes.seq_before(connection, since)
     opening = Mark(until.seq if earliest is None else earliest, until.letter - _EARLIER_LETTERS)
     before, during = traces(opening, until, int(since)), traces(start, end, 0)
     clean = [
@@ -134,9 +88,7 @@ def read(
     ]
     ways = _Ways(subject)
     crossed = sum(ways.is_new_for(connection, trace) for trace in clean[:_CROSSINGS_CHECKED])
-    letters = connection.execute(
-        "SELECT count(*) FROM dead_letters WHERE id > ? AND id <= ?", (start.letter, end.letter)
-    ).get
+    letters = outcomes.letters_between(connection, start, end)
     return Reading(
         Evidence(_tally(before), _tally(during), crashes, crossed),
         _tally([row for row in before if row[3]]),
@@ -192,11 +144,7 @@ class _Ways:
     def is_new_for(self, connection: apsw.Connection, trace: str) -> bool:
         """Whether an added edge did something to it that the old edges would not have done."""
         forks = self._subject.forks
-        rows: Any = connection.execute(
-            f"SELECT {_SENDER}, to_path, headers, emitted_headers FROM message_log"
-            " WHERE trace_id = ? AND seq > ? LIMIT 1000",
-            (trace, self._subject.start.seq),
-        ).fetchall()
+        rows = outcomes.steps_after(connection, trace, self._subject.start.seq)
         for sender, target, arrived, emitted in rows:
             if target in forks and forks[target].is_hive and self._differs(target, arrived):
                 return True

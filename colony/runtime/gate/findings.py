@@ -11,7 +11,7 @@ from colony.model.node import Node
 from colony.model.topology import Topology
 from colony.mutation.capabilities import RUNS_COMMANDS
 from colony.mutation.plan import Plan
-from colony.runtime.gate import secrecy
+from colony.runtime.rewiring import secrecy
 
 
 @frozen

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING
 
 import apsw
 import structlog
@@ -13,42 +12,45 @@ from attrs import evolve
 from colony.model.json import JsonObject
 from colony.model.node import Node
 from colony.mutation.plan import Plan
-from colony.runtime import verdicts
-from colony.runtime.gate import cases, casualties, evidence, findings
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.dispatcher import Dispatcher
+from colony.runtime.gate import cases, findings, lost_traffic
 from colony.runtime.gate.cases import Case, Hold, Watch
-from colony.runtime.gate.clerk import BooksUnavailable, Clerk
-from colony.runtime.gate.evidence import Mark
 from colony.runtime.gate.findings import Finding
+from colony.runtime.gate.ledger_sync import LedgerSync, TrustStoreUnavailable
 from colony.runtime.gate.recent import Recent
 from colony.runtime.gate.watches import Watches, announce
-from colony.runtime.verdicts import Attempt, Verdict
-
-if TYPE_CHECKING:
-    from colony.runtime.colony import Colony
+from colony.runtime.rewiring import verdicts
+from colony.runtime.rewiring.verdicts import Attempt, Gate, Verdict
+from colony.storage import gate_cases, outcomes
+from colony.storage.outcomes import Mark
 
 MAX_HELD = 100  # for each agent
 
 log = structlog.get_logger("gate")
 
 
-class Gatekeeper:
-    def __init__(self, colony: Colony) -> None:
-        self.clerk = Clerk(colony)
-        self.watches = Watches(colony, self.clerk)
+class Gatekeeper(Gate):
+    def __init__(
+        self, services: Services, dispatcher: Dispatcher, ledger_sync: LedgerSync, watches: Watches
+    ) -> None:
         self.in_hand: Case | None = None
-        self._colony = colony
-        self._before = colony.topology
+        self._services = services
+        self._dispatcher = dispatcher
+        self._ledger_sync = ledger_sync
+        self._watches = watches
+        self._before = dispatcher.topology
         self._mark = Mark(0, 0)
-        self._recent = Recent(colony)
+        self._recent = Recent(services.journal, dispatcher.traffic)
 
     async def resume(self) -> None:
         """Take up what the last run left. Call it before any mutation can run."""
-        if unfinished := await self._colony.journal.read(cases.unfinished):
-            self._colony.spawn(self.watches.resume, unfinished)
+        if unfinished := await self._services.journal.read(cases.unfinished):
+            self._services.tasks.spawn(self._watches.resume, unfinished)
 
     async def judge(self, attempt: Attempt, plan: Plan) -> Verdict | None:
-        mode, agent = self._colony.settings.gate.mode, attempt.origin.author
-        self._before = self._colony.topology
+        mode, agent = self._services.settings.gate.mode, attempt.origin.author
+        self._before = self._dispatcher.topology
         if (case := self._case(attempt)) and case.hold and attempt.decided:
             return self._still_as_shown(attempt, plan, case.hold)
         self.in_hand = None
@@ -60,29 +62,29 @@ class Gatekeeper:
             if mode == "observe":  # An observer never blocks, not even when its own files fail.
                 log.exception("not_observed", id=attempt.id)
                 return None
-            if isinstance(error, BooksUnavailable):
+            if isinstance(error, TrustStoreUnavailable):
                 return _refused(attempt, "db", str(error))
             raise
         return await self._enforce(attempt, plan, case) if mode == "enforce" else None
 
     def record(self, connection: apsw.Connection, attempt: Attempt, plan: Plan) -> None:
         case = self._case(attempt)
-        if case or self.watches.running:
-            self._mark = Mark(self._colony.last_seq, evidence.last_letter(connection))
+        if case or self._watches.running:
+            self._mark = Mark(self._dispatcher.last_seq, outcomes.last_letter(connection))
         if case:
-            now, paths = self._colony.clock.now(), tuple(sorted(findings.places(plan)))
-            ends = now + self._colony.settings.gate.watch_seconds
+            now, paths = self._services.clock.now(), tuple(sorted(findings.places(plan)))
+            ends = now + self._services.settings.gate.watch_seconds
             watch = Watch(now, ends, plan.topology.version, paths)
             self.in_hand = evolve(case, status="running", hold=None, watch=watch)
             cases.put(connection, self.in_hand)
 
     def switched(self, attempt: Attempt, plan: Plan) -> None:
-        if self.watches.running:
-            self.watches.overlap(attempt.id, plan, self._mark)
+        if self._watches.running:
+            self._watches.overlap(attempt.id, plan, self._mark)
         if (case := self._case(attempt)) and case.watch:
             if attempt.decided:
-                announce(self._colony, "approved", case)
-            self.watches.begin(case, case.watch, self._before, plan, self._mark)
+                announce(self._services.events, "approved", case)
+            self._watches.begin(case, case.watch, self._before, plan, self._mark)
 
     def record_stop(
         self, connection: apsw.Connection, attempt: Attempt, outcome: JsonObject
@@ -97,25 +99,26 @@ class Gatekeeper:
         case, self.in_hand = self._case(attempt), None
         if case is None:
             return outcome
-        self.clerk.sign_soon()
+        self._ledger_sync.sign_soon()
         if outcome["outcome"] == "held":
-            announce(self._colony, "held", case, case.ruling.reason)
+            announce(self._services.events, "held", case, case.ruling.reason)
         elif outcome["outcome"] == "rejected" and outcome["error_code"] not in verdicts.PASSING:
             step = "rejected" if case.decision == "reject" else "refused"
-            announce(self._colony, step, case, outcome["details"])
+            announce(self._services.events, step, case, outcome["details"])
         return outcome | {"gate": case.gate_json()}
 
     def _case(self, attempt: Attempt) -> Case | None:
         return self.in_hand if self.in_hand and self.in_hand.id == attempt.id else None
 
     async def _open(self, attempt: Attempt, plan: Plan, agent: str) -> Case:
-        colony, before, said = self._colony, self._before, attempt.origin.proposal
-        books = await self.clerk.current()
+        services, before, said = self._services, self._before, attempt.origin.proposal
+        store = await self._ledger_sync.current()
         found = self._power(attempt, plan)
-        found += findings.of_reach(plan, before, agent, books.agents)
-        found += await casualties.of_traffic(colony, self._recent, plan, before)
-        target = books.sorest(findings.places(plan)) or plan.scope
-        ruling = books.rule(agent, target, said, found, colony.settings.gate.mode == "enforce")
+        found += findings.of_reach(plan, before, agent, store.agents)
+        if self._dispatcher.last_seq:
+            found += await lost_traffic.find(services, self._recent, plan, before)
+        target = store.sorest(findings.places(plan)) or plan.scope
+        ruling = store.rule(agent, target, said, found, services.settings.gate.mode == "enforce")
         return Case(attempt.id, agent, attempt.now, plan.scope, target, said, ruling)
 
     async def _enforce(self, attempt: Attempt, plan: Plan, case: Case) -> Verdict | None:
@@ -123,7 +126,10 @@ class Gatekeeper:
             return None
         if case.ruling.decision == "refuse":
             return _refused(attempt, "gate_refused", case.ruling.reason)
-        if await self._colony.journal.read(partial(cases.count_held, agent=case.agent)) >= MAX_HELD:
+        if (
+            await self._services.journal.read(partial(gate_cases.count_held, agent=case.agent))
+            >= MAX_HELD
+        ):
             problem = f"{MAX_HELD} mutations of '{case.agent}' wait for a person already."
             return _refused(attempt, "gate_refused", problem)
         origin, agreed = attempt.origin, findings.footprint(plan, self._power(attempt, plan))
@@ -145,7 +151,7 @@ class Gatekeeper:
         return list(findings.of_power(plan, self._before, attempt.document, self._guarded))
 
     def _guarded(self, node: Node) -> bool:
-        return not node.is_hive and self._colony.cell_types[node.type].guarded
+        return not node.is_hive and self._services.cell_types[node.type].guarded
 
 
 def _refused(attempt: Attempt, code: str, problem: str) -> Verdict:

@@ -10,30 +10,33 @@ from trio.to_thread import run_sync
 
 from colony.model.json import JsonObject
 from colony.model.settings import BudgetSettings
+from colony.runtime.core.services import Services
 from colony.runtime.gate import cases
 from colony.runtime.gate.cases import Case, Watch
-from colony.storage import history
+from colony.runtime.gate.ledger_sync import LedgerSync
+from colony.storage import gate_cases, history
 
 if TYPE_CHECKING:
-    from colony.runtime.colony import Colony
-    from colony.runtime.gate.books import Books
+    from colony.runtime.gate.trust_store import TrustStore
 
 ENDED_WATCHES = 50
 
 
-async def overview(colony: Colony, *, verify: bool = False) -> JsonObject:
+async def overview(
+    services: Services, ledger_sync: LedgerSync, *, verify: bool = False
+) -> JsonObject:
     """`verify` checks every event of the ledger, which takes as long as the ledger is."""
-    clerk, cap = colony.gate.clerk, colony.settings.budget
+    cap = services.settings.budget
     # Cases first, so that the trust shown includes every outcome shown.
-    shown = asdict(colony.settings.gate) | await colony.journal.read(_cases)
-    await clerk.sign()
-    if not (cap or verify or await run_sync(clerk.path.exists)):
+    shown = asdict(services.settings.gate) | await services.journal.read(_cases)
+    await ledger_sync.sign()
+    if not (cap or verify or await run_sync(ledger_sync.path.exists)):
         return shown | {"agents": [], "budget": None}
-    books = await clerk.current()
+    store = await ledger_sync.current()
     if verify:
-        shown["ledger"] = await run_sync(books.kernel.attestation_status)
-    budget = await run_sync(_budget, books, cap) if cap else None
-    return shown | {"agents": _agents(books), "budget": budget}
+        shown["ledger"] = await run_sync(store.kernel.attestation_status)
+    budget = await run_sync(_budget, store, cap) if cap else None
+    return shown | {"agents": _agents(store), "budget": budget}
 
 
 def _cases(connection: apsw.Connection) -> JsonObject:
@@ -42,7 +45,7 @@ def _cases(connection: apsw.Connection) -> JsonObject:
         for case in cases.watched(connection, ENDED_WATCHES)
         if case.watch
     ]
-    return {"held": cases.count_held(connection), "watches": watches}
+    return {"held": gate_cases.count_held(connection), "watches": watches}
 
 
 def _watch(case: Case, watch: Watch) -> JsonObject:
@@ -63,7 +66,7 @@ def _watch(case: Case, watch: Watch) -> JsonObject:
     }
 
 
-def _agents(books: Books) -> list[JsonObject]:
+def _agents(store: TrustStore) -> list[JsonObject]:
     return [
         {
             "id": name,
@@ -72,12 +75,12 @@ def _agents(books: Books) -> list[JsonObject]:
             "successes": standing.profile.accepted_proposals,
             "failures": standing.failures,
         }
-        for name, standing in sorted(books.agents.items())
+        for name, standing in sorted(store.agents.items())
     ]
 
 
-def _budget(books: Books, cap: BudgetSettings) -> JsonObject:
-    with books.kernel.db.transaction():
-        usage, exceeded = books.kernel.state.resources.usage(), books.kernel.cap_reached()
+def _budget(store: TrustStore, cap: BudgetSettings) -> JsonObject:
+    with store.kernel.db.transaction():
+        usage, exceeded = store.kernel.state.resources.usage(), store.kernel.cap_reached()
     used = {"llm_calls": usage["llm_calls"], "cost": round(usage["money"], 12)}
     return asdict(cap) | used | {"period_start": usage["period_start"], "exceeded": exceeded}

@@ -9,16 +9,15 @@ from collections import deque
 from collections.abc import Iterable
 from heapq import merge
 from itertools import count, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import apsw
 
 from colony.mutation.replay import Logged
 from colony.routing import Routed
+from colony.runtime.core.feed import Feed
 from colony.storage import mail
-
-if TYPE_CHECKING:
-    from colony.runtime.colony import Colony
+from colony.storage.journal import Journal
 
 KEPT = 5000
 KEPT_CHARACTERS = 16 * 1024 * 1024
@@ -35,8 +34,9 @@ _Place = tuple[bool, str]  # whether from outside, and the target if so, else th
 
 
 class Recent:
-    def __init__(self, colony: Colony) -> None:
-        self._colony = colony
+    def __init__(self, journal: Journal, traffic: Feed[Routed]) -> None:
+        self._journal = journal
+        self._traffic = traffic
         self._order: deque[_Place] = deque()
         self._kept: dict[_Place, deque[tuple[int, _Emission]]] = {}
         self._numbers = count()
@@ -53,10 +53,10 @@ class Recent:
         return [Logged.stored(*emission) for _, emission in newest]
 
     async def _load(self) -> None:
-        traffic, meanwhile = self._colony.traffic, list[Routed]()
+        traffic, meanwhile = self._traffic, list[Routed]()
         # Read in the journal's own order: the feed has then told of every row that is found.
         with traffic.watched(meanwhile.append):
-            stored = await self._colony.journal.write(_newest)
+            stored = await self._journal.write(_newest)
         for emission in reversed(stored):
             self._keep(emission)
         known = {emission.message_id for emission in stored}

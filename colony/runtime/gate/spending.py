@@ -9,8 +9,8 @@ import structlog
 import trio
 from trio.to_thread import run_sync
 
-from colony.runtime.feed import Event, Feed
-from colony.runtime.gate.clerk import Clerk
+from colony.runtime.core.feed import Event, Feed
+from colony.runtime.gate.ledger_sync import LedgerSync
 
 if TYPE_CHECKING:
     from colony.kernel.durable import DurableKernel
@@ -27,13 +27,13 @@ class NoCap:
 
 
 class Cap:
-    def __init__(self, clerk: Clerk, events: Feed[Event]) -> None:
-        self._clerk = clerk
+    def __init__(self, ledger_sync: LedgerSync, events: Feed[Event]) -> None:
+        self._ledger_sync = ledger_sync
         self._events = events
         self._announced_for: float | None = None  # the start of a period
 
     async def reserve(self) -> str | None:
-        refusal, period = await run_sync(_count_call, (await self._clerk.books()).kernel)
+        refusal, period = await run_sync(_count_call, (await self._ledger_sync.store()).kernel)
         if refusal and period != self._announced_for:
             self._announced_for = period
             log.warning("budget_exceeded", cause=refusal)
@@ -44,7 +44,7 @@ class Cap:
         """The money is spent, so a cancelled caller is charged too."""
         if 0 < cost < math.inf:
             with trio.CancelScope(shield=True):
-                await run_sync((await self._clerk.books()).kernel.charge, 0, cost)
+                await run_sync((await self._ledger_sync.store()).kernel.charge, 0, cost)
 
 
 def _count_call(kernel: DurableKernel) -> tuple[str | None, float]:

@@ -1,14 +1,14 @@
 """The kernel's eight tools in the daemon. Every method blocks.
 
 What callers propose and report through them goes to a kernel of its own, in `kernel.db`, which
-only advises. They can read the gate's books, and never write to them.
+only advises. They can read the gate's trust, and never write to them.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
 
 from colony.kernel import ColonyKernel, ColonyKernelConfig, ResourceBudget, Tools
 from colony.kernel.pruning import Registry
@@ -16,45 +16,49 @@ from colony.kernel.tool_catalog import CATALOG, LEGACY_PREFIX
 from colony.kernel.values import PruningCandidate, SignalType, to_json
 from colony.model.json import Json
 from colony.model.message import Role
-from colony.runtime.gate.books import TICK_SECONDS, Books
-from colony.runtime.housekeeping import DAY
+from colony.model.topology import Topology
+from colony.runtime.core.clock import DAY
+from colony.runtime.core.faults import Forbidden, NotFound
+from colony.runtime.core.services import Services
+from colony.runtime.gate.trust_store import TICK_SECONDS, TrustStore
+from colony.storage import usage
 from colony.storage.database import open_reader
 from colony.storage.reading import bounded
-
-if TYPE_CHECKING:
-    from colony.runtime.colony import Colony
 
 _PRUNING = "colony_pruning_report"
 
 
 class Adviser(ColonyKernel):
-    def __init__(self, colony: Colony) -> None:
-        config = ColonyKernelConfig(colony.layout.root / "kernel.db", budget=ResourceBudget())
-        super().__init__(config, clock=colony.clock.now)
-        if colony.settings.durability == "full":
+    def __init__(self, services: Services, topology: Callable[[], Topology]) -> None:
+        config = ColonyKernelConfig(services.layout.root / "kernel.db", budget=ResourceBudget())
+        super().__init__(config, clock=services.clock.now)
+        if services.settings.durability == "full":
             self._db.run("PRAGMA synchronous=FULL")
-        self._colony = colony
-        self._tools = Tools(self, readable_root=colony.layout.main)
+        self._services = services
+        self._topology = topology
+        self._tools = Tools(self, readable_root=services.layout.main)
 
     def answer(
-        self, books: Books, tool: str, args: Json, role: Role, caller: str | None
-    ) -> tuple[int, Json]:
-        """The status as in HTTP, and the tool's result or the reason why it may not be used."""
+        self, store: TrustStore, tool: str, args: Json, role: Role, caller: str | None
+    ) -> Json:
+        """The tool's result. Raises `NotFound` or `Forbidden`."""
         tool = tool.removeprefix(LEGACY_PREFIX)
         if tool not in CATALOG:
-            return 404, {"error": "not_found", "detail": f"the tools are {', '.join(CATALOG)}"}
+            raise NotFound(f"the tools are {', '.join(CATALOG)}")
         if problem := _forbidden(tool, args, role, caller):
-            return 403, {"error": "forbidden", "detail": problem}
+            raise Forbidden(problem)
         with self._transaction():
             self._state.tick_to_clock(TICK_SECONDS)
         result = self._tools.call(tool, args)
         if isinstance(result, dict) and "error" in result:
-            return 200, result
-        with books.kernel.db.transaction():
-            return 200, _with_observed(books, tool, args, result)
+            return result
+        with store.kernel.db.transaction():
+            return _with_observed(store, tool, args, result)
 
     def pruning_report(self, module_registry: Registry | None = None) -> list[PruningCandidate]:
-        return super().pruning_report(module_registry or _use_of_cells(self._colony))
+        return super().pruning_report(
+            module_registry or _use_of_cells(self._services, self._topology())
+        )
 
 
 def _forbidden(tool: str, args: Json, role: Role, caller: str | None) -> str | None:
@@ -67,10 +71,10 @@ def _forbidden(tool: str, args: Json, role: Role, caller: str | None) -> str | N
     return None
 
 
-def _with_observed(books: Books, tool: str, args: Json, result: Json) -> Json:
-    state = books.kernel.state
+def _with_observed(store: TrustStore, tool: str, args: Json, result: Json) -> Json:
+    state = store.kernel.state
     match tool:
-        case "colony_agent_profile" if args["agent_id"] in books.agents:
+        case "colony_agent_profile" if args["agent_id"] in store.agents:
             profile = to_json(state.memory.profile(args["agent_id"]))
             return profile | {"source": "observed", "reported": result}
         case "colony_agent_profile":
@@ -85,25 +89,21 @@ def _with_observed(books: Books, tool: str, args: Json, result: Json) -> Json:
     return result
 
 
-def _use_of_cells(colony: Colony) -> Registry:
+def _use_of_cells(services: Services, topology: Topology) -> Registry:
     """How often each cell has received or sent a message, by the log. Raises `TooCostly`."""
     calls, last_used = defaultdict[str, int](int), defaultdict[str, float](float)
-    with closing(open_reader(colony.layout.database)) as connection, bounded(connection):
-        rows: Any = connection.execute(
-            "SELECT to_path, iif(parent_message_id IS NULL, reply_to, NULL), count(*),"
-            " max(created_at) FROM message_log GROUP BY 1, 2"
-        )
-        for target, source, count, last in rows:
+    with closing(open_reader(services.layout.database)) as connection, bounded(connection):
+        for target, source, count, last in usage.arrivals(connection):
             for path in (target, source):
                 calls[path] += count
                 last_used[path] = max(last_used[path], last)
-    days = colony.settings.retention_days
-    trimmed = 0 if days is None else colony.clock.now() - days * DAY
+    days = services.settings.retention_days
+    trimmed = 0 if days is None else services.clock.now() - days * DAY
     return {
         cell.address: {
             "call_count": calls[cell.address],
             # A cell that is older than the log may have been used just before the log begins.
             "last_used": last_used[cell.address] or (trimmed if cell.created_at < trimmed else 0),
         }
-        for cell in colony.topology.cells()
+        for cell in topology.cells()
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import apsw
 import structlog
@@ -14,17 +13,19 @@ from attrs import define, evolve, field
 from colony.model.address import Address
 from colony.model.topology import Topology
 from colony.mutation.plan import Plan
-from colony.runtime.feed import Event
+from colony.runtime.core.feed import Event, Feed
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.gate import cases, evidence, findings
 from colony.runtime.gate.cases import Case, Watch
-from colony.runtime.gate.clerk import DELAY_SECONDS, Clerk
-from colony.runtime.gate.evidence import Baseline, Fork, Mark, Subject
-from colony.runtime.verdicts import PASSING, Origin
-from colony.storage import history
+from colony.runtime.gate.evidence import Baseline, Fork, Subject
+from colony.runtime.gate.ledger_sync import DELAY_SECONDS, LedgerSync
+from colony.runtime.rewiring.rewirer import Rewirer
+from colony.runtime.rewiring.verdicts import PASSING, Origin
+from colony.runtime.supervision.supervisors import Supervisors
+from colony.storage import history, outcomes
 from colony.storage.journal import JournalUnavailable
-
-if TYPE_CHECKING:
-    from colony.runtime.colony import Colony
+from colony.storage.outcomes import Mark
 
 GATE = Origin(agent="@gate")
 # How long the messages that are under way at the end of a watch get to show how they end.
@@ -49,11 +50,11 @@ class _Running:
             self.crashes += 1
 
 
-def announce(colony: Colony, step: str, case: Case, reason: str | None = None) -> None:
+def announce(events: Feed[Event], step: str, case: Case, reason: str | None = None) -> None:
     data = {"step": step, "id": case.id, "agent": case.agent, "reason": reason or case.reason}
     if step != "watching":  # The commit has its line in the log.
         log.info(f"gate_{step}", id=case.id, agent=case.agent)
-    colony.events.publish(Event("gate", data))
+    events.publish(Event("gate", data))
 
 
 def _overlapped(mutation_id: str) -> str:
@@ -61,14 +62,24 @@ def _overlapped(mutation_id: str) -> str:
 
 
 class Watches:
-    def __init__(self, colony: Colony, clerk: Clerk) -> None:
+    def __init__(
+        self,
+        services: Services,
+        dispatcher: Dispatcher,
+        supervisors: Supervisors,
+        rewirer: Rewirer,
+        ledger_sync: LedgerSync,
+    ) -> None:
         self.running: set[_Running] = set()
-        self._colony = colony
-        self._clerk = clerk
+        self._services = services
+        self._dispatcher = dispatcher
+        self._supervisors = supervisors
+        self._rewirer = rewirer
+        self._ledger_sync = ledger_sync
         self._undone: list[tuple[float, Subject]] = []  # of late, each with the end of its watch
 
     def begin(self, case: Case, watch: Watch, before: Topology, plan: Plan, start: Mark) -> None:
-        after, hosts, places = plan.topology, self._colony.hosts, findings.places(plan)
+        after, supervisor, places = plan.topology, self._supervisors.of, findings.places(plan)
         origins = {new: old for old, new in plan.moved}
         forks = {
             source: Fork(
@@ -82,12 +93,14 @@ class Watches:
         subject = Subject(case.agent, places, plan.edges_added, forks, moved, start, baseline)
         cells = (node for node in map(after.nodes.get, places) if node and not node.is_hive)
         sound = {
-            node.address for node in cells if node.id in plan.start or not hosts.of(node).trouble
+            node.address
+            for node in cells
+            if node.id in plan.start or not supervisor(node).health.trouble
         }
         running = _Running(case, watch, subject, sound)
         self.running.add(running)
-        self._colony.spawn(self._watch, running)
-        announce(self._colony, "watching", case)
+        self._services.tasks.spawn(self._watch, running)
+        announce(self._services.events, "watching", case)
 
     def overlap(self, mutation_id: str, plan: Plan, mark: Mark) -> None:
         """End the watches at the places of this commit. What follows would not be their doing."""
@@ -103,7 +116,7 @@ class Watches:
                 await self._end(evolve(case, status="inconclusive", reason="the colony restarted"))
             elif case.undo == "due":
                 await self._undo(case)
-        await self._clerk.try_to_sign()
+        await self._ledger_sync.try_to_sign()
 
     def _baseline(self, watch: Watch, places: frozenset[Address], start: Mark) -> Baseline:
         """The failures of a change that was undone must not excuse the next, so look past them."""
@@ -113,12 +126,12 @@ class Watches:
         return next(earlier, Baseline(since, start))
 
     async def _watch(self, running: _Running) -> None:
-        colony = self._colony
-        with running.waiting, colony.events.watched(running.notice):
-            await colony.clock.sleep_until(running.watch.ends_at)
+        services = self._services
+        with running.waiting, services.events.watched(running.notice):
+            await services.clock.sleep_until(running.watch.ends_at)
             with trio.move_on_after(SETTLE_SECONDS):
-                for trace_id in colony.traces.all_open():
-                    await colony.traces.settled(trace_id)
+                for trace_id in self._dispatcher.traces.all_open():
+                    await self._dispatcher.traces.settled(trace_id)
         self.running.discard(running)
         try:
             case = await self._concluded(running)
@@ -127,21 +140,21 @@ class Watches:
             reason = f"the log could not be read: {error}"
             case = evolve(running.case, status="inconclusive", reason=reason)
         if case.undo:
-            self._undone.append((self._colony.clock.now(), running.subject))
+            self._undone.append((self._services.clock.now(), running.subject))
         await self._end(case)
 
     async def _concluded(self, running: _Running) -> Case:
-        colony, settings = self._colony, self._colony.settings.gate
-        seq, unsettled = colony.last_seq, frozenset(colony.traces.all_open())
+        services, settings = self._services, self._services.settings.gate
+        seq, unsettled = self._dispatcher.last_seq, frozenset(self._dispatcher.traces.all_open())
         if running.cut:
             other, end = running.cut
         else:  # As a write, it comes after all that has been routed.
-            other, end = "", Mark(seq, await colony.journal.write(evidence.last_letter))
+            other, end = "", Mark(seq, await services.journal.write(outcomes.last_letter))
         if other and end == running.subject.start and not running.crashes:
             # Nothing hangs on it, so those of a burst of mutations wait to share one commit.
             await trio.sleep(DELAY_SECONDS - trio.current_time() % DELAY_SECONDS)
             return evolve(running.case, status="inconclusive", reason=_overlapped(other))
-        topology = colony.topology
+        topology = self._dispatcher.topology
 
         def read(connection: apsw.Connection) -> evidence.Reading:
             timers = [cell.address for cell in topology.cells() if cell.type == "timer"]
@@ -149,7 +162,7 @@ class Watches:
                 connection, running.subject, end, running.crashes, timers, unsettled
             )
 
-        reading = await colony.journal.read(read)
+        reading = await services.journal.read(read)
         status, reason = evidence.conclude(reading, settings.watch_min_messages)
         # A failure that had shown stands, or an agent could wipe it out with a second change.
         if other and status != "failure":
@@ -165,18 +178,18 @@ class Watches:
 
     async def _end(self, case: Case) -> None:
         await self._store(case)
-        announce(self._colony, case.status, case)
+        announce(self._services.events, case.status, case)
         if case.undo:
             await self._undo(case)
 
     async def _undo(self, case: Case) -> None:
         """It stays due until it is done or refused for good, also across a restart."""
-        colony, find = self._colony, partial(history.undone_by, mutation_id=case.id)
+        services, find = self._services, partial(history.undone_by, mutation_id=case.id)
         while True:
             try:
                 outcome = {}
-                if not await colony.journal.read(find):
-                    outcome = (await colony.rewirer.undo(case.id, GATE)).document["mutation"]
+                if not await services.journal.read(find):
+                    outcome = (await self._rewirer.undo(case.id, GATE)).document["mutation"]
                 if outcome.get("error_code") not in PASSING:
                     break
             except JournalUnavailable:
@@ -191,11 +204,11 @@ class Watches:
             await self._store(case := evolve(case, undo="failed", reason=reason))
         else:
             await self._store(case := evolve(case, undo="done"))
-        announce(colony, "undone" if case.undo == "done" else "undo_failed", case)
+        announce(services.events, "undone" if case.undo == "done" else "undo_failed", case)
 
     async def _store(self, case: Case) -> None:
-        await self._colony.journal.write(partial(cases.put, case=case), refusable=False)
+        await self._services.journal.write(partial(cases.put, case=case), refusable=False)
         if case.status == "inconclusive":
-            self._clerk.sign_soon()
+            self._ledger_sync.sign_soon()
         else:
-            await self._clerk.try_to_sign()
+            await self._ledger_sync.try_to_sign()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from trio.to_thread import run_sync
 
-from colony.runtime.backup import back_up
 from colony.storage.archive import ArchiveError
 from colony.surface.errors import Refused
 from colony.surface.routes import OPERATOR, Answer, Call, Routes
@@ -30,7 +29,7 @@ async def backup(call: Call) -> Answer:
     ):
         raise Refused(422, "backup_failed", "path: expected an absolute path in an existing folder")
     try:
-        written = await back_up(call.colony, Path(path))
+        written = await call.colony.backups.write(Path(path))
     except ArchiveError as error:
         raise Refused(422, "backup_failed", str(error)) from None
     call.record("backup_written", **written)

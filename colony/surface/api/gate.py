@@ -1,8 +1,9 @@
 """The gate: held mutations, its standing, and the kernel's tools."""
 
+from colony.runtime.admin.query_params import Param
 from colony.runtime.gate import approvals
 from colony.runtime.gate.overview import overview
-from colony.runtime.queries_params import Param
+from colony.surface.api.mutations import verdict_reply
 from colony.surface.routes import OPERATOR, READERS, Answer, Call, Reply, Routes
 from colony.surface.shapes import (
     ANY,
@@ -75,7 +76,11 @@ routes = Routes()
 )
 async def show_gate(call: Call) -> Answer:
     """Show the mode, each agent's trust, the use of the budget, and the latest watches."""
-    return {"gate": await overview(call.colony, verify=call.query["verify"])}
+    return {
+        "gate": await overview(
+            call.colony.services, call.colony.ledger_sync, verify=call.query["verify"]
+        )
+    }
 
 
 @routes.get("/colony/approvals", READERS, reply=having(approvals=array(_HELD)))
@@ -99,14 +104,17 @@ async def list_approvals(call: Call) -> Answer:
 async def decide_approval(call: Call) -> Answer:
     """Plan a held mutation again and apply it once, or turn it down. A repeat changes nothing."""
     body, person = call.checked(), call.caller.name or "an operator"
-    verdict = await approvals.decide(
-        call.colony, call.path["id"], body["decision"], person, body.get("reason", "")
+    verdict = await call.colony.held_mutations.decide(
+        call.path["id"], body["decision"], person, body.get("reason", "")
     )
-    return Reply(verdict.status, verdict.document)
+    as_asked = verdict.document["mutation"].get("error_code") == "gate_rejected"
+    return verdict.document if as_asked else verdict_reply(verdict)
 
 
 @routes.post("/colony/kernel/<tool>", READERS, body=OBJECT, reply=ANY)
 async def call_kernel_tool(call: Call) -> Answer:
     """Call one of the kernel's eight tools. What is reported here never moves the gate's trust."""
     arguments = call.checked() if call.content else {}
-    return Reply(*await call.colony.gate.clerk.consult(call.path["tool"], arguments, *call.caller))
+    return Reply(
+        200, await call.colony.ledger_sync.consult(call.path["tool"], arguments, *call.caller)
+    )

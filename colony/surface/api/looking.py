@@ -5,8 +5,8 @@ import trio
 from colony.cel import CelError, CelSyntaxError, compile_expression
 from colony.model.address import ROOT
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
-from colony.runtime import queries, redrive
-from colony.runtime.queries_params import INT64
+from colony.runtime.admin import queries
+from colony.runtime.admin.query_params import INT64
 from colony.surface.errors import Refused
 from colony.surface.routes import READERS, Answer, Call, Routes
 from colony.surface.shapes import (
@@ -45,46 +45,46 @@ _HEADERS = {"hop": maybe(OBJECT), "context": maybe(OBJECT)}
 routes = Routes()
 
 
-@routes.get("/colony/graph", READERS, query=queries.GRAPH.params, reply=having(graph=_GRAPH))
+@routes.get("/colony/graph", READERS, query=queries.GRAPH, reply=having(graph=_GRAPH))
 async def graph(call: Call) -> Answer:
     """The cells, hives and edges, with the state of each cell."""
-    return await queries.GRAPH.answer(call.colony, call.query)
+    return await call.colony.queries.graph(call.query)
 
 
 @routes.get(
-    "/colony/registry", READERS, query=queries.REGISTRY.params, reply=having(registry=array(_CELL))
+    "/colony/registry", READERS, query=queries.REGISTRY, reply=having(registry=array(_CELL))
 )
 async def registry(call: Call) -> Answer:
     """The cells at any depth, inactive ones too."""
-    return await queries.REGISTRY.answer(call.colony, call.query)
+    return await call.colony.queries.registry(call.query)
 
 
 @routes.get(
     "/colony/templates",
     READERS,
-    query=queries.TEMPLATES.params,
+    query=queries.TEMPLATES,
     reply=having(templates=array(_TEMPLATE)),
 )
 async def templates(call: Call) -> Answer:
     """Each version of each template, by name."""
-    return await queries.TEMPLATES.answer(call.colony, call.query)
+    return await call.colony.queries.templates(call.query)
 
 
 @routes.get(
     "/colony/trace",
     READERS,
-    query=queries.TRACE.params,
+    query=queries.TRACE,
     reply=shape(["trace"], trace=array(ROW), usage=USAGE),
 )
 async def trace(call: Call) -> Answer:
     """Logged messages, oldest first. With `trace_id`, also the trace's tokens and cost."""
-    return await queries.TRACE.answer(call.colony, call.query)
+    return await call.colony.queries.trace(call.query)
 
 
 @routes.get(
     "/colony/messages",
     READERS,
-    query=queries.MESSAGES.params,
+    query=queries.MESSAGES,
     reply=having(
         messages=array(ROW),
         next=maybe(having(created_at=INTEGER, id=STRING)),
@@ -95,13 +95,13 @@ async def trace(call: Call) -> Answer:
 )
 async def messages(call: Call) -> Answer:
     """Logged messages, newest first, in pages."""
-    return await queries.MESSAGES.answer(call.colony, call.query)
+    return await call.colony.queries.messages(call.query)
 
 
 @routes.get(
     "/colony/ledger",
     READERS,
-    query=queries.LEDGER.params,
+    query=queries.LEDGER,
     reply=having(
         ledger=shape(
             ("query", "scan_truncated"),
@@ -116,18 +116,18 @@ async def messages(call: Call) -> Answer:
 )
 async def ledger(call: Call) -> Answer:
     """Counts of messages, errors, tokens and cost over a span of time, or over one trace."""
-    return await queries.LEDGER.answer(call.colony, call.query)
+    return await call.colony.queries.ledger(call.query)
 
 
 @routes.get(
     "/colony/dead_letters",
     READERS,
-    query=queries.DEAD_LETTERS.params,
+    query=queries.DEAD_LETTERS,
     reply=having(dead_letters=array(DEAD_LETTER)),
 )
 async def dead_letters(call: Call) -> Answer:
     """The messages that died: newest first, or with `since`, oldest first."""
-    return await queries.DEAD_LETTERS.answer(call.colony, call.query)
+    return await call.colony.queries.dead_letters(call.query)
 
 
 @routes.post(
@@ -171,7 +171,7 @@ async def explain(call: Call) -> Answer:
     context, hop = _headers(asked)
     if "dead_letter" in asked:
         id_ = int(asked["dead_letter"])
-        if (letter := (await redrive.find(colony, [id_])).get(id_)) is None:
+        if (letter := (await colony.dead_letters.find([id_])).get(id_)) is None:
             raise Refused(404, "not_found", f"there is no dead letter {id_}")
         sender, context, hop = letter.stuck_at, letter.message.context, letter.message.hop
     elif "from" in asked:
@@ -182,7 +182,7 @@ async def explain(call: Call) -> Answer:
         raise Refused(404, "not_found", f"there is no cell or hive at {sender}")
     edges = [
         verdict.edge.to_json() | {"fired": verdict.fired, "reason": verdict.reason}
-        for verdict in colony.router.explain(sender, context, hop)
+        for verdict in colony.dispatcher.router.explain(sender, context, hop)
     ]
     return {"from": sender, "context": context, "hop": hop, "edges": edges}
 

@@ -5,9 +5,8 @@ import trio
 from colony.model.json import JsonObject
 from colony.model.message import EXTERNAL, Message
 from colony.model.settings import MIB
-from colony.runtime import queries
-from colony.runtime.ingress import IngressRefused
-from colony.runtime.queries_params import BadQuery, Param
+from colony.runtime.admin.query_params import BadQuery, Param
+from colony.runtime.delivery.ingress import IngressRefused
 from colony.surface import uploads
 from colony.surface.envelopes import MAX_TTL, ORIGINS, TYPES, Post, read_post, read_target
 from colony.surface.errors import Refused
@@ -129,7 +128,7 @@ async def _upload(call: Call, key: str | None) -> Post:
     in_thread = trio.to_thread.run_sync
     path, parts = await in_thread(uploads.read_form, call.headers["content-type"], call.content)
     target = read_target(path)
-    attachments = await in_thread(uploads.store, call.colony.blobs, parts, key)
+    attachments = await in_thread(uploads.store, call.colony.services.blobs, parts, key)
     return Post(target, {"attachments": attachments})
 
 
@@ -138,4 +137,4 @@ async def _settled(call: Call, trace_id: str, seconds: float) -> JsonObject:
     with call.service.waiting(seconds):
         await traces.settled(trace_id)
     status = "timeout" if traces.is_open(trace_id) else "settled"
-    return {"status": status, **await queries.outcome(call.colony, trace_id)}
+    return {"status": status, **await call.colony.queries.outcome(trace_id)}

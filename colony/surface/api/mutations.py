@@ -1,9 +1,9 @@
 """Rewiring: preview, commit, undo and prune, and what has been done."""
 
 from colony.model.message import Role
-from colony.runtime.queries_params import LIMIT, NEWEST, SINCE, Param
-from colony.runtime.replaying import MAX_REPLAY
-from colony.runtime.verdicts import Origin, Verdict
+from colony.runtime.admin.query_params import LIMIT, NEWEST, SINCE, Param
+from colony.runtime.rewiring.replay import MAX_REPLAY
+from colony.runtime.rewiring.verdicts import Origin, Verdict
 from colony.surface.routes import OPERATOR, READERS, WRITERS, Answer, Call, Reply, Routes
 from colony.surface.shapes import BOOLEAN, INTEGER, OBJECT, STRING, array, having, maybe, shape
 
@@ -21,6 +21,7 @@ _MUTATION = shape(
 _BODY = {"anyOf": [_MUTATION, shape(["manifest"], manifest=array(_MUTATION), atomic=BOOLEAN)]}
 _OUTCOME = shape(["outcome"], outcome=STRING, id=maybe(STRING), graph_version=INTEGER)
 _VERDICT = shape(mutation=_OUTCOME, manifest=_OUTCOME)
+_STATUS = {"committed": 200, "valid": 200, "held": 202, "rejected": 422}
 _REJECTED = {422: "Rejected: the verdict has `error_code`, `details` and `violations`."}
 _HELD = {202: "The gate holds it for a person."}
 
@@ -32,7 +33,7 @@ routes = Routes()
 )
 async def submit_mutation(call: Call) -> Answer:
     """Apply a mutation or a manifest, and answer with the verdict."""
-    return _reply(await call.colony.rewirer.submit(call.json(), _origin(call)))
+    return verdict_reply(await call.colony.rewirer.submit(call.json(), _origin(call)))
 
 
 @routes.post(
@@ -54,13 +55,13 @@ async def submit_mutation(call: Call) -> Answer:
 async def plan_mutation(call: Call) -> Answer:
     """Say what a mutation would do. Nothing is written."""
     rewirer = call.colony.rewirer
-    return _reply(await rewirer.preview(call.json(), call.query["replay"], _origin(call)))
+    return verdict_reply(await rewirer.preview(call.json(), call.query["replay"], _origin(call)))
 
 
 @routes.post("/colony/mutations/<id>/undo", OPERATOR, reply=_VERDICT, other_replies=_REJECTED)
 async def undo_mutation(call: Call) -> Answer:
     """Reverse a mutation on today's graph. No data is deleted."""
-    return _reply(await call.colony.rewirer.undo(call.path["id"], _origin(call)))
+    return verdict_reply(await call.colony.rewirer.undo(call.path["id"], _origin(call)))
 
 
 @routes.post(
@@ -68,7 +69,7 @@ async def undo_mutation(call: Call) -> Answer:
 )
 async def prune(call: Call) -> Answer:
     """Move an inactive, unwired node or subtree to `.trash/`, and forget it."""
-    return _reply(await call.colony.rewirer.prune(call.checked()["path"], _origin(call)))
+    return verdict_reply(await call.colony.rewirer.prune(call.checked()["path"], _origin(call)))
 
 
 @routes.get(
@@ -100,7 +101,7 @@ async def drift(call: Call) -> Answer:
 )
 async def rescan_templates(call: Call) -> Answer:
     """Read the template library again."""
-    return _reply(await call.colony.rewirer.rescan())
+    return verdict_reply(await call.colony.rewirer.rescan())
 
 
 def _origin(call: Call) -> Origin:
@@ -108,5 +109,5 @@ def _origin(call: Call) -> Origin:
     return Origin(role=role, agent=name if role is Role.AGENT else None)
 
 
-def _reply(verdict: Verdict) -> Reply:
-    return Reply(verdict.status, verdict.document)
+def verdict_reply(verdict: Verdict) -> Reply:
+    return Reply(_STATUS[verdict.outcome], verdict.document)

@@ -3,9 +3,9 @@
 import trio
 
 from colony.model.address import ROOT
-from colony.runtime import queries, redrive
-from colony.runtime.feed import Event
-from colony.runtime.queries_params import INT64
+from colony.runtime.admin import queries
+from colony.runtime.admin.query_params import INT64
+from colony.runtime.core.feed import Event
 from colony.surface.errors import Refused
 from colony.surface.routes import OPERATOR, Answer, Call, Routes
 from colony.surface.shapes import BOOLEAN, DEAD_LETTER, INTEGER, STRING, UUID, array, having, one_of
@@ -27,7 +27,7 @@ routes = Routes()
 )
 async def redrive_dead_letters(call: Call) -> Answer:
     """Send dead letters on, once, from where they died, by today's graph and with a fresh ttl."""
-    outcome = await redrive.redrive(call.colony, list(map(int, call.checked()["ids"])))
+    outcome = await call.colony.dead_letters.redrive(list(map(int, call.checked()["ids"])))
     call.record("dead_letters_redriven", count=outcome["redriven"])
     return outcome
 
@@ -41,7 +41,7 @@ async def redrive_dead_letters(call: Call) -> Answer:
 )
 async def remove_dead_letters(call: Call) -> Answer:
     """Remove the dead letters that match, or without a filter all, and list them."""
-    letters = await redrive.remove(call.colony, call.query)
+    letters = await call.colony.dead_letters.remove(call.query)
     call.record("dead_letters_removed", count=len(letters))
     return {"dead_letters": letters}
 
@@ -63,9 +63,9 @@ async def _set_paused(call: Call, *, paused: bool) -> Answer:
     if (node := colony.topology.nodes.get(path)) is None:
         raise Refused(404, "not_found", f"there is no cell or hive at {path}")
     with trio.CancelScope(shield=True):
-        await colony.hosts.set_paused(node, paused)
+        await colony.supervisors.set_paused(node, paused)
     state = "paused" if paused else "resumed"
     colony.events.publish(Event("cell", {"state": state}, path))
     call.record(state, path=path)
-    holding = [address for address in colony.hosts.paused if address.contains(path)]
+    holding = [address for address in colony.supervisors.paused if address.contains(path)]
     return {"path": path, "paused": bool(holding), "paused_by": holding}

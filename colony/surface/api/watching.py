@@ -7,8 +7,7 @@ import trio
 from quart import Response, current_app
 
 from colony import __version__
-from colony.runtime import queries_graph
-from colony.runtime.queries_params import TRACE_ID, Param, prefix
+from colony.runtime.admin.query_params import TRACE_ID, Param, prefix
 from colony.surface import openapi
 from colony.surface.routes import PUBLIC, READERS, Answer, Call, Routes
 from colony.surface.shapes import BOOLEAN, INTEGER, OBJECT, STRING, array, having, maybe, shape
@@ -38,7 +37,7 @@ routes = Routes()
 )
 async def health(call: Call) -> Answer:
     """Always 200 while the daemon answers. Without a needed token, only `status` and `healthy`."""
-    report = queries_graph.health(call.colony)
+    report = call.colony.status.health()
     if call.identified is None:
         return {key: report[key] for key in ("status", "healthy")}
     return report | {"version": __version__}

@@ -4,8 +4,7 @@ from functools import partial
 
 import trio
 
-from colony.runtime import queries, redrive
-from colony.runtime.feed import Event
+from colony.runtime.core.feed import Event
 from colony.storage import positions
 from colony.surface.errors import Refused
 from colony.surface.routes import OPERATOR, READERS, Answer, Call, Routes
@@ -42,7 +41,7 @@ async def whoami(call: Call) -> Answer:
 @routes.get("/colony/positions", READERS, reply=_POSITIONS)
 async def list_positions(call: Call) -> Answer:
     """Where cells and hives have been dragged to, by id, each within its hive."""
-    return {"positions": await queries.read(call.colony, positions.load)}
+    return {"positions": await call.colony.queries.read(positions.load)}
 
 
 @routes.post("/colony/positions", OPERATOR, body=having(positions=_CHANGES), reply=_POSITIONS)
@@ -67,7 +66,7 @@ async def dead_message(call: Call) -> Answer:
     """The message of one dead letter, and the node from which a redrive would send it on."""
     text = call.path["id"]
     ids = [int(text)] if text.isdecimal() and len(text) < 19 else []
-    for id_, letter in (await redrive.find(call.colony, ids)).items():
+    for id_, letter in (await call.colony.dead_letters.find(ids)).items():
         message = letter.message.to_json()
         return {"dead_letter": {"id": id_, "stuck_at": letter.stuck_at, "message": message}}
     raise Refused(404, "not_found", "there is no such dead letter")

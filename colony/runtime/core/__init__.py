@@ -1,0 +1,1 @@
+"""The services that every part of the runtime shares."""

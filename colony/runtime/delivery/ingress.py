@@ -1,0 +1,147 @@
+"""Messages from outside. Once `accept` returns, they are committed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import trio
+
+from colony.model.address import Address
+from colony.model.ids import new_id
+from colony.model.json import MAX_DEPTH, JsonObject, is_storable
+from colony.model.message import EXTERNAL, Body, Message, Role
+from colony.routing import Routed
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.dispatcher import Dispatcher
+from colony.runtime.delivery.transaction import Transaction
+from colony.storage import mail
+
+_OPERATOR_SLOTS = ("params", "transfer")
+# A batch is routed at one instant, and the watchdog ends a colony whose loop stands for long.
+MAX_BATCH_STEPS = 100_000
+
+
+class IngressRefused(Exception):
+    """Nothing was stored.
+
+    `code` is `nesting_too_deep`, `too_many_lines`, `forbidden` or `shutdown_draining`.
+    """
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+
+
+class Ingress:
+    def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
+        self._services = services
+        self._dispatcher = dispatcher
+        self._committing: dict[tuple[str, str], trio.Event] = {}
+
+    def message(
+        self,
+        target: Address,
+        body: JsonObject,
+        context: JsonObject | None = None,
+        hop: JsonObject | None = None,
+        *,
+        ttl: int | None = None,
+        trace_id: str | None = None,
+        role: Role = Role.OPERATOR,
+    ) -> Message:
+        """An envelope for `accept`."""
+        if not is_storable([body, context, hop]):
+            raise IngressRefused("nesting_too_deep", f"JSON may be nested {MAX_DEPTH} deep")
+        id_, services = new_id(), self._services
+        return Message(
+            id_,
+            trace_id or id_,
+            None,
+            EXTERNAL,
+            target,
+            None,
+            ttl or services.settings.message_default_ttl,
+            context or {},
+            hop or {},
+            Body.of(body),
+            int(services.clock.now()),
+            role,
+        )
+
+    async def accept(
+        self, messages: Sequence[Message], *, key: str | None = None, scope: str = EXTERNAL
+    ) -> list[str]:
+        """Route and commit all of them or none, and return their ids.
+
+        A `key` already used in `scope` returns the ids from that time instead. Raises
+        `IngressRefused` or `JournalUnavailable`.
+        """
+
+        def build(transaction: Transaction) -> list[str]:
+            if self._services.tasks.draining:
+                raise IngressRefused("shutdown_draining", "the colony is shutting down")
+            admit, steps = self._dispatcher.router.admit, 0
+            routes: list[Routed] = []
+            for message in messages:
+                if steps > MAX_BATCH_STEPS:
+                    raise _too_wide(len(routes))
+                routes.append(
+                    routed := admit(_with_body(message, transaction.stored(message.body)))
+                )
+                steps += len(routed.hops) + len(routed.dead)
+            for message, routed in zip(messages, routes, strict=True):
+                if message.role is Role.AGENT:
+                    self._check_agent(message, routed)
+            for routed in routes:
+                self._dispatcher.record(transaction, routed)
+            return [message.id for message in messages]
+
+        return await self.commit_once(scope, key, build)
+
+    async def commit_once(
+        self, scope: str, key: str | None, build: Callable[[Transaction], list[str]]
+    ) -> list[str]:
+        """Commit what `build` adds, unless `key` is used up. Either way, the first result."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        transaction = self._dispatcher.begin(refusable=True)
+        if key is None:
+            built = build(transaction)
+            await transaction.commit()
+            return built
+        while (other := self._committing.get((scope, key))) is not None:
+            await other.wait()
+        self._committing[scope, key] = trio.Event()
+        try:
+            journal, now = self._services.journal, int(self._services.clock.now())
+            if (
+                ids := await journal.read(partial(mail.first_use, scope=scope, key=key))
+            ) is not None:
+                return ids
+            ids = build(transaction)
+            transaction.write(partial(mail.use_key, scope=scope, key=key, ids=ids, now=now))
+            await transaction.commit()
+            return ids
+        finally:
+            self._committing.pop((scope, key)).set()
+
+    def _check_agent(self, message: Message, routed: Routed) -> None:
+        """Judged by where the message arrives, so that no hive can be used as a way round."""
+        cell_types, nodes = self._services.cell_types, self._dispatcher.topology.nodes
+        for slot in _OPERATOR_SLOTS:
+            if slot in (message.body.value or {}):
+                raise IngressRefused("forbidden", f"an agent cannot send a '{slot}' slot")
+        if routed.requests or message.target.reserved:
+            raise IngressRefused("forbidden", "an agent cannot send a message to /colony")
+        for node in (nodes.get(message.target), *(node for _, node in routed.hops)):
+            if node and not node.is_hive and cell_types[node.type].guarded:
+                raise IngressRefused("forbidden", f"an agent cannot reach a {node.type} cell")
+
+
+def _too_wide(fitting: int) -> IngressRefused:
+    detail = f"a batch may fan out to {MAX_BATCH_STEPS} hops; send {fitting} lines at a time"
+    return IngressRefused("too_many_lines", detail)
+
+
+def _with_body(message: Message, body: Body) -> Message:
+    return message if body is message.body else message._replace(body=body)

@@ -1,0 +1,1 @@
+"""Blocking work on the tree. Nothing here knows of a running colony."""

@@ -1,0 +1,1 @@
+"""Running cells: their instances, restarts and pauses."""

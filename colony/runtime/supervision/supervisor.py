@@ -1,0 +1,254 @@
+"""Supervising one cell: waking it for mail, letting it sleep, and restarting it after a crash.
+
+A sleeping cell is this object and nothing else: no task, thread, process or open database.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from functools import cached_property, partial
+from typing import Any
+
+import structlog
+import trio
+
+from colony.cell import Cell, CellDb, Invalid, Lifetime
+from colony.cell.db import connect
+from colony.model.message import Cause
+from colony.model.node import Node
+from colony.runtime.core import faults
+from colony.runtime.core.feed import Event
+from colony.runtime.supervision.awake_limiter import AwakeLimiter
+from colony.runtime.supervision.cell_context import Context, Environment, Health
+from colony.runtime.supervision.handling import Handler
+from colony.runtime.supervision.states import TRANSITIONS, CellEvent, CellState
+from colony.runtime.supervision.workers import Workers
+from colony.storage import graph
+
+FIRST_BACKOFF = 0.1
+LONGEST_BACKOFF = 30.0
+LONGEST_OUTAGE_BACKOFF = 2.0
+SECONDS_TO_FORGET_A_CRASH = 60.0
+
+log = structlog.get_logger("supervisor")
+
+
+class Supervisor:
+    def __init__(self, environment: Environment, limiter: AwakeLimiter, node: Node) -> None:
+        self.node = node
+        self.kind = environment.services.cell_types[node.type]
+        self.mailbox = environment.dispatcher.mailboxes[node.id]
+        self.mailbox.on_mail = self.notify
+        if self.kind.redact.__func__ is not Cell.redact.__func__:  # type: ignore[attr-defined]
+            self.mailbox.redact = self.kind.redact
+        self.state: CellState = "asleep"
+        self.health = Health()
+        self.paused = False
+        self.holds = 0
+        self.has_run = False
+        self.restarts = 0
+        self.workers: Workers | None = None  # while it is awake
+        self._environment = environment
+        self._services = environment.services
+        self._limiter = None if self.kind.lifetime is Lifetime.LONG_RUNNING else limiter
+        self._life: trio.CancelScope | None = None
+        self._ended: trio.Event | None = None
+        self._crashes = 0
+        self._last_crash = 0.0
+        self._size_mailbox()
+
+    @cached_property
+    def db_turn(self) -> trio.CapacityLimiter:
+        """Whoever holds it has the cell's database to themselves."""
+        return trio.CapacityLimiter(1)
+
+    @property
+    def running(self) -> bool:
+        return self.state != "asleep"
+
+    @property
+    def failed(self) -> bool:
+        """It has crashed too often, and only a mutation starts it again."""
+        return self.mailbox.closed
+
+    @property
+    def status(self) -> str:
+        stateless = self.kind.lifetime is Lifetime.STATELESS
+        if self.running or (stateless and self.node.active and not self.failed):
+            return "Awake"
+        return "Asleep" if self.has_run else "NotYetSpawned"
+
+    @property
+    def may_take_mail(self) -> bool:
+        requests = self._environment.dispatcher.requests
+        return not (self.holds or self.paused or requests.backed_up(self.node.id))
+
+    def notify(self) -> None:
+        """Something has changed that may give the cell work."""
+        if self.workers is not None:
+            self.workers.notify()
+        elif (
+            self.state == "asleep"
+            and not self.holds
+            and self._has_reason_to_run()
+            and (self._limiter is None or self._limiter.admit(self))
+        ):
+            self._advance("wake")
+            self._life, self._ended = trio.CancelScope(), trio.Event()
+            self._services.tasks.spawn(self._live, self._life, self._ended)
+
+    def update(self, node: Node, *, revive: bool) -> None:
+        old, self.node = self.node, node
+        if revive:
+            self.mailbox.closed, self._crashes, self.health.trouble = False, 0, None
+        self._size_mailbox()
+        changed = (old.address, old.active, old.config) != (node.address, node.active, node.config)
+        if changed and self._life is not None:
+            self._life.cancel()
+
+    async def stop(self) -> None:
+        """End the instance, and return its messages to the mailbox. Hold the cell first."""
+        if self._life is not None and self._ended is not None:
+            self._life.cancel()
+            await self._ended.wait()
+
+    def _advance(self, event: CellEvent) -> None:
+        self.state = TRANSITIONS[self.state][event]
+
+    def _size_mailbox(self) -> None:
+        settings = self._services.settings
+        self.mailbox.capacity = self.node.config.mailbox_size or settings.mailbox_default_capacity
+
+    def _has_reason_to_run(self) -> bool:
+        if self.failed or not self.node.active:
+            return self.mailbox.has_mail
+        if self.kind.lifetime is Lifetime.LONG_RUNNING:
+            return True
+        return self.mailbox.has_mail and self.may_take_mail
+
+    async def _live(self, life: trio.CancelScope, ended: trio.Event) -> None:
+        try:
+            with life:
+                await self._supervise()
+        finally:
+            self._advance("stop")
+            self._life = None
+            ended.set()
+        if self._limiter:
+            self._limiter.admit_next(self)
+        self._announce("asleep")
+        self.notify()
+
+    async def _supervise(self) -> None:
+        outages = 0
+        while self.node.active and not self.failed:
+            try:
+                await self._run_instance()
+                return
+            except Exception as error:
+                self._advance("fault")
+                reason = self.describe(error)
+                if faults.is_outage(error):
+                    if reason != self.health.trouble:
+                        log.error("cell_waiting", cell=self.node.address, cause=reason)
+                    self.health.trouble, outages = reason, outages + 1
+                    delay = min(FIRST_BACKOFF * 2 ** min(outages, 10), LONGEST_OUTAGE_BACKOFF)
+                else:
+                    self.report_crash(error, reason)
+                    delay = await self._count_crash(reason)
+            await trio.sleep(delay)
+            self._advance("retry")
+        self._advance("reject")
+        await self._environment.dispatcher.reject_all(
+            self.mailbox,
+            Cause.CELL_INACTIVE,
+            lambda: not self.holds and (self.failed or not self.node.active),
+        )
+
+    def describe(self, error: BaseException) -> str:
+        config = self.node.config
+        return faults.describe(error, config.params, config.document.get("params"))
+
+    def report_crash(self, error: BaseException, reason: str) -> None:
+        log.error("cell_crashed", cell=self.node.address, cause=reason, frames=faults.frames(error))
+        self._announce("crashed", cause=reason)
+
+    async def _count_crash(self, reason: str) -> float:
+        """Returns how long to wait before the next start."""
+        now = trio.current_time()
+        forgotten = (
+            int((now - self._last_crash) / SECONDS_TO_FORGET_A_CRASH) if self._crashes else 0
+        )
+        self._crashes, self._last_crash = max(0, self._crashes - forgotten) + 1, now
+        self.health.trouble = reason
+        if self._crashes <= self.node.config.restart_limit:
+            self.restarts += 1
+            return min(FIRST_BACKOFF * (1 << min(self._crashes - 1, 16)), LONGEST_BACKOFF)
+        self.mailbox.closed = True
+        log.error("cell_failed", cell=self.node.address, crashes=self._crashes)
+        self._announce("failed", cause=reason)
+        mark = partial(graph.mark_failed, cell_id=self.node.id)
+        await self._services.journal.write(mark, refusable=False)
+        return 0
+
+    async def _run_instance(self) -> None:
+        raw, db = self.node.config.params, None
+        params = self.kind.parse(raw)
+        async with self._limiter.awake(self) if self._limiter else nullcontext():
+            try:
+                if self.kind.lifetime is not Lifetime.STATELESS:
+                    db = await self._open_db(params)
+                    params = await self._overlaid(params, db)
+                context = Context(self._environment, self.node, self.health, db)
+                await self._serve(self.kind(params, context), context)
+            finally:
+                if db is not None:
+                    await db.aclose(settled=self.mailbox.settled)
+
+    async def _open_db(self, params: Any) -> CellDb:
+        directory = self._services.layout.directory(self.node.address)
+        durable = self._services.durable
+        opener = partial(connect, self.kind, params, directory, durable=durable)
+        return CellDb(await trio.to_thread.run_sync(opener, limiter=self.db_turn), self.db_turn)
+
+    async def _overlaid(self, params: Any, db: CellDb) -> Any:
+        if not (overlay := await db.overlay()):
+            return params
+        try:
+            return self.kind.with_overlay(self.node.config.params, overlay)
+        except Invalid as error:
+            log.warning("params_update_ignored", cell=self.node.address, cause=str(error))
+            return params
+
+    async def _serve(self, cell: Cell[Any], context: Context) -> None:
+        handler = Handler(self._services, self._environment.dispatcher, cell, context)
+        trouble = self.health.trouble
+        try:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(cell.run)
+                self._advance("ready")
+                self.has_run = True
+                if self.health.trouble is trouble:
+                    self.health.trouble = None
+                self._announce("awake")
+                self.workers = Workers(self, handler, self._services.journal, nursery)
+                self.workers.notify()
+                await self.workers.sleep_when_idle(self._idle_seconds())
+        finally:
+            self.workers = None
+            for item in context.parked.values():
+                self.mailbox.requeue(item)
+            context.parked.clear()
+
+    def _idle_seconds(self) -> float:
+        config = self.node.config
+        if config.timeout < 0 or self.kind.lifetime is Lifetime.LONG_RUNNING:
+            return float("inf")
+        if config.timeout > 0:
+            return 0
+        if config.idle_timeout_ms is None:
+            return self._services.settings.idle_timeout_default_ms / 1000
+        return config.idle_timeout_ms / 1000
+
+    def _announce(self, state: str, **more: str) -> None:
+        self._services.events.publish(Event("cell", {"state": state, **more}, self.node.address))
