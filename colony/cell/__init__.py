@@ -10,6 +10,7 @@ from colony.cell.bodies import (
     text_turn,
     turns,
 )
+from colony.cell.calls import conversation, pending, tool_request
 from colony.cell.context import Blob, Budget, CellContext, Mount
 from colony.cell.db import CellDb, QueryTimeout
 from colony.cell.delivery import Delivery
@@ -19,14 +20,17 @@ from colony.model.contract import Contract
 from colony.model.ids import new_id
 from colony.model.json import Json, JsonObject, dumps, dumps_sorted, is_storable, type_name
 from colony.model.message import Emission, Message, Role
+from colony.model.offers import Available, Offers, Tool
 from colony.model.params import at_least, between, not_empty, param
 from colony.model.redaction import redact, secrets_in
+from colony.model.retry import Retry
 from colony.model.structure import Invalid, structure, suggestion
 from colony.model.truncation import DEFAULT_MAX_BYTES, truncate
 
 __all__ = [
     "DEFAULT_MAX_BYTES",
     "Address",
+    "Available",
     "Blob",
     "Budget",
     "Cell",
@@ -42,15 +46,19 @@ __all__ = [
     "Lifetime",
     "Message",
     "Mount",
+    "Offers",
     "QueryTimeout",
     "Replay",
+    "Retry",
     "Role",
     "Stopwatch",
+    "Tool",
     "ToolCell",
     "ToolResult",
     "arguments",
     "at_least",
     "between",
+    "conversation",
     "dumps",
     "dumps_sorted",
     "is_storable",
@@ -58,12 +66,14 @@ __all__ = [
     "new_id",
     "not_empty",
     "param",
+    "pending",
     "redact",
     "result_turn",
     "secrets_in",
     "structure",
     "suggestion",
     "text_turn",
+    "tool_request",
     "truncate",
     "turns",
     "type_name",

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import apsw
 import attrs
@@ -14,9 +14,15 @@ import trio
 
 from colony.cell.context import CellContext
 from colony.cell.delivery import Delivery
+from colony.model.address import Address
 from colony.model.json import Json, JsonObject, dumps
-from colony.model.message import Emission
+from colony.model.message import Emission, Message
+from colony.model.offers import NOTHING, Offers
+from colony.model.retry import Retry
 from colony.model.structure import Invalid, structure
+
+if TYPE_CHECKING:
+    from colony.process.children import Children
 
 P = TypeVar("P")
 
@@ -51,6 +57,8 @@ class Cell(ABC, Generic[P]):
     guarded: ClassVar[bool] = False
     # What it has parked comes back with no further message, so a shutdown waits for that too.
     resumes_itself: ClassVar[bool] = False
+    # False if all that it waits for has a limit of its own, so the default timeout is not needed.
+    times_out: ClassVar[bool] = True
 
     def __init__(self, params: P, context: CellContext) -> None:
         self.params = params
@@ -66,8 +74,39 @@ class Cell(ABC, Generic[P]):
 
     @property
     def concurrency(self) -> int:
-        """How many messages it handles at once."""
+        """How many messages it handles at once.
+
+        Above 1, a crash in `handle` costs that message and leaves the instance running. And after
+        a mutation, the next instance starts while this one finishes the messages in its hands.
+        """
         return 1
+
+    def order_key(self, message: Message) -> str | None:
+        """Messages with one key are handled one at a time, in order. `cell.order_by` wins."""
+        return None
+
+    def is_barrier(self, message: Message) -> bool:
+        """Whether it must start after all that came before it, and before all that comes after.
+
+        Asked only of a cell with keys. `message.body.value` is `None` if a large body is on disk.
+        """
+        return False
+
+    def retry_for(self, delivery: Delivery) -> Retry | None:
+        """The policy where `cell.retry` sets none."""
+        return None
+
+    def needs_approval(self, delivery: Delivery) -> bool:
+        """Whether it must wait for a person, whatever `cell.approve` says."""
+        return False
+
+    @property
+    def version(self) -> str:
+        """Names what it runs beyond its params, such as a digest of its code.
+
+        An approval that was given for another version does not count.
+        """
+        return ""
 
     @property
     def may_sleep(self) -> bool:
@@ -91,6 +130,24 @@ class Cell(ABC, Generic[P]):
     def validate(cls, params: P, directory: Path) -> None:
         """Raise `Invalid` if the cell could not start from this folder. May read, never writes."""
         return
+
+    @classmethod
+    def offers(cls, params: P, address: Address) -> Offers:
+        """What callers can ask of it. Touches nothing outside.
+
+        Give `known=False` if only `prepare` or a running instance can tell.
+        """
+        return NOTHING
+
+    @classmethod
+    async def prepare(cls, params: P, directory: Path, children: Children) -> Offers | None:
+        """Do slow work that a start depends on, such as installing. `Invalid` refuses the change.
+
+        It runs at each boot, and before a mutation that builds or changes the cell is committed,
+        but only once the gate has let that pass. `directory` may then be a staged copy. What it
+        returns takes the place of `offers`.
+        """
+        return None
 
     @classmethod
     def open_db(cls, connection: apsw.Connection, params: P) -> None:

@@ -15,6 +15,7 @@ from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.json import JsonObject
 from colony.model.message import Emission
+from colony.model.offers import Available, Offers
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -89,12 +90,67 @@ class CellContext(Protocol):
     async def sleep_until(self, moment: float) -> None:
         """Return once `now()` has reached `moment`, whatever steps the clock takes meanwhile."""
 
-    async def emit(self, emission: Emission, *, key: str | None = None) -> None:
+    async def emit(
+        self,
+        emission: Emission,
+        *,
+        key: str | None = None,
+        context: JsonObject | None = None,
+        on_text: Callable[[str], None] | None = None,
+        way_back: str | None = None,
+    ) -> None:
         """Start a new trace, and return once the emission is committed.
 
         Move a cursor only after that. An emission with a `key` that this cell has used in the last
         seven days is dropped, so repeating one after a crash is safe. While the colony drains, this
         waits until the cell is cancelled. If cancelled, the emission may still be committed.
+
+        On a call edge the emission has `context`, and the answer comes to `handle` with it. Until
+        then `on_text` is given what the callee streams. With a `way_back`, the emission is a late
+        answer to that call, in that call's trace.
+        """
+
+    def way_back(self, delivery: Delivery) -> str:
+        """Text to store, with which `emit` can add to a call after its final answer."""
+
+    async def call(
+        self,
+        delivery: Delivery,
+        step: str,
+        request: Emission,
+        *,
+        context: JsonObject | None = None,
+        timeout_ms: int | None = None,
+        on_text: Callable[[str], None] | None = None,
+    ) -> Delivery:
+        """Send `request` over a call edge, and return the first thing that comes back.
+
+        That is the answer, an error (`hop.error_code`), or a notice (`hop.route` is `pending`).
+        After a notice, the final answer comes to `handle` as a message of its own.
+
+        `step` names the call among those of this delivery. If the delivery runs again after a
+        crash, a step that was sent is not sent again: it gets the answer of the first time.
+        `context` replaces the delivery's. A timeout gives `timeout` if the callee had not started,
+        and it then never will; otherwise `outcome_unknown`. The end of the delivery cancels, in
+        the same way, the calls that it has left open.
+        """
+
+    async def available(self, context: JsonObject) -> Available:
+        """What this cell's call edges lead to, for messages with this context."""
+
+    def offer(self, offers: Offers) -> None:
+        """Say what this cell offers from now on. Callers wait briefly for the first word."""
+
+    def is_streamed(self, delivery: Delivery) -> bool:
+        """Whether the caller listens to `stream`."""
+
+    def stream(self, delivery: Delivery, text: str) -> None:
+        """Pass a piece of the answer to the caller, and to nobody else. Nothing is stored."""
+
+    def defer(self, delivery: Delivery, until: float) -> None:
+        """Call in `handle`: its emissions go out, and the message comes again at `until`.
+
+        The wait is durable, holds no key, and keeps the message's call open.
         """
 
     def park(self, delivery: Delivery) -> None:

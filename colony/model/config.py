@@ -9,6 +9,8 @@ from colony.model.faults import Faults, Reader
 from colony.model.hive_params import read_boundary, read_graph
 from colony.model.json import JsonObject
 from colony.model.node import HIVE, Config, Provenance
+from colony.model.offers import read_offers
+from colony.model.retry import read_retry
 from colony.model.substitution import substitute
 from colony.model.violation import Violation
 
@@ -25,6 +27,10 @@ _CELL_KEYS = (
     "restart_limit",
     "provenance",
     "template",
+    "order_by",
+    "approve",
+    "retry",
+    "offers",
 )
 
 
@@ -66,7 +72,14 @@ def parse_config(document: JsonObject, env: Mapping[str, str]) -> Config:
         message_timeout_ms=cell.get("message_timeout", int),
         mailbox_size=_integer(cell, "mailbox_size", 1),
         restart_limit=5 if (limit := _integer(cell, "restart_limit", 0)) is None else limit,
+        order_by=cell.get("order_by", str),
+        approve=_read_approve(cell),
+        retry=None if cell.get("retry", dict) is None else read_retry(cell.child("retry")),
+        offers=None if cell.get("offers", dict) is None else read_offers(cell.child("offers")),
     )
+    for key in ("order_by", "approve", "retry", "offers") if kind == HIVE else ():
+        if getattr(config, key) is not None:
+            cell.fault(key, "a hive has no mailbox. Set this on a cell inside it.")
     if faults:
         raise Faults(faults)
     return config
@@ -88,6 +101,13 @@ def ignored_entries(config: Config) -> list[Violation]:
     if config.type == HIVE:
         read_boundary(Reader(config.params, "/params", []), Reader({}, "/params", notes))
     return notes
+
+
+def _read_approve(cell: Reader) -> str | None:
+    if isinstance(value := cell.raw.get("approve"), bool):
+        return "true" if value else None
+    condition: str | None = cell.get("approve", str)
+    return condition
 
 
 def _integer(block: Reader, key: str, minimum: int) -> int | None:
@@ -115,9 +135,11 @@ def _read_provenance(cell: Reader) -> Provenance | None:
 
 def _read_contract(top: Reader) -> Contract:
     incomplete = "contract_incomplete"
-    if not isinstance(top.raw.get("contract"), dict):
+    if top.raw.get("contract") is None:
+        return Contract()
+    if not isinstance(top.raw["contract"], dict):
         example = '{"version": "1.0.0", "settings": {}, "consumes": {}}'
-        top.fault("contract", f"a cell needs at least {example}", incomplete)
+        top.fault("contract", f"expected at least {example}, or no contract", incomplete)
         return Contract()
     block = top.child("contract")
     version = block.require("version", str, incomplete)

@@ -29,7 +29,7 @@ class Modifier:
         return {name: value for name, value in members.items() if value}
 
 
-EdgeKey: TypeAlias = tuple[Address, Address, str | None, Modifier | None, bool]
+EdgeKey: TypeAlias = tuple[Address, Address, str | None, Modifier | None, bool, bool, int]
 
 
 @frozen
@@ -41,17 +41,22 @@ class Edge:
     modifier: Modifier | None = None  # never an empty one
     default: bool = False
     lane: str | None = None
+    call: bool = False
+    delay_ms: int = 0
 
     @property
     def key(self) -> EdgeKey:
         """Two edges with one key are the same edge."""
-        return (self.source, self.target, self.condition, self.modifier, self.default)
+        terms = (self.condition, self.modifier, self.default, self.call, self.delay_ms)
+        return (self.source, self.target, *terms)
 
     def to_json(self) -> JsonObject:
         optional = {
             "condition": self.condition,
             "modifier": self.modifier.to_json() if self.modifier else None,
             "lane": self.lane,
+            "call": self.call or None,
+            "delay_ms": self.delay_ms or None,
         }
         return {
             "id": self.id,

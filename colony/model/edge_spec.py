@@ -10,7 +10,9 @@ from colony.model.faults import Faults, Reader, pointer_to
 from colony.model.json import Json
 from colony.model.violation import Violation
 
-_EDGE_KEYS = ("from", "to", "condition", "modifier", "default", "lane")
+MAX_DELAY_MS = 366 * 86_400_000
+
+_EDGE_KEYS = ("from", "to", "condition", "modifier", "default", "lane", "call", "delay_ms")
 _MODIFIER_KEYS = ("set_context", "set_hop", "delete_context", "delete_hop", "restore_ttl")
 
 
@@ -23,10 +25,13 @@ class EdgeSpec:
     default: bool = False
     lane: str | None = None
     pointer: str = ""
+    call: bool = False
+    delay_ms: int = 0
 
     def at(self, base: Address, edge_id: str) -> Edge:
         source, target = base.resolve(self.source), base.resolve(self.target)
-        return Edge(edge_id, source, target, self.condition, self.modifier, self.default, self.lane)
+        terms = (self.condition, self.modifier, self.default, self.lane, self.call, self.delay_ms)
+        return Edge(edge_id, source, target, *terms)
 
     def expressions(self) -> Iterator[tuple[str, str]]:
         """The pointer and the text of each CEL expression."""
@@ -58,7 +63,10 @@ def read_edge(entry: Reader, *, closed: bool = True) -> EdgeSpec:
     if modifier and modifier.restore_ttl and condition is None:
         terms.fault("modifier", "restore_ttl needs a condition, or a cycle would never end")
     default, lane = terms.get("default", bool, False), terms.get("lane", str)
-    return EdgeSpec(source, target, condition, modifier, default, lane, entry.pointer)
+    call, delay = terms.get("call", bool, False), terms.get("delay_ms", int, 0)
+    if not 0 <= delay <= MAX_DELAY_MS:
+        terms.fault("delay_ms", f"must be 0 to {MAX_DELAY_MS}, which is a year")
+    return EdgeSpec(source, target, condition, modifier, default, lane, entry.pointer, call, delay)
 
 
 def _read_modifier(block: Reader) -> Modifier | None:

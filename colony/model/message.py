@@ -7,7 +7,7 @@ The types made once per hop are named tuples, which cost a fraction of a frozen 
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from attrs import frozen
@@ -61,6 +61,30 @@ class Body(NamedTuple):
         return self.blob_id or self.text
 
 
+class OpenCall(NamedTuple):
+    """The way back from one call. Only the runtime makes one, and no header shows it."""
+
+    id: str  # of the request; for an awaited call, `<id of the caller's message>/<step>`
+    caller: str  # the id of a cell or hive, or EXTERNAL
+    address: Address  # where the caller stood
+    context: JsonObject  # the caller's
+    ttl: int
+    hive: Address | None = None  # the callee, if that is a hive
+    hive_id: str = ""
+    from_inside: bool = False  # that hive was called by one of its own
+    by_hive: bool = False  # the caller is a hive
+    late: bool = False  # it has had its final answer, so whatever else comes is a late one
+
+    @property
+    def awaited(self) -> bool:
+        return "/" in self.id
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> OpenCall:
+        id_, caller, address, context, ttl, hive, *rest = stored
+        return cls(id_, caller, Address(address), context, ttl, hive and Address(hive), *rest)
+
+
 class Message(NamedTuple):
     id: str
     trace_id: str
@@ -74,6 +98,8 @@ class Message(NamedTuple):
     body: Body
     created_at: int
     role: Role | None = None  # set from ingress up to the first cell
+    calls: tuple[OpenCall, ...] = ()  # the calls that it is part of, the innermost last
+    answers: str | None = None  # the id of the call that it returns from
 
     def to_json(self) -> JsonObject:
         return {
@@ -90,6 +116,8 @@ class Message(NamedTuple):
             "body_payload": self.body.payload,
             "created_at": self.created_at,
             "role": self.role,
+            **({"calls": [list(call) for call in self.calls]} if self.calls else {}),
+            **({"answers": self.answers} if self.answers else {}),
         }
 
     @classmethod
@@ -108,6 +136,8 @@ class Message(NamedTuple):
             Body.stored(stored["body_kind"], stored["body_payload"]),
             stored["created_at"],
             Role(role) if role else None,
+            tuple(map(OpenCall.from_json, stored.get("calls", ()))),
+            stored.get("answers"),
         )
 
 
@@ -148,6 +178,14 @@ class Cause(StrEnum):
     FAN_OUT_EXCEEDED = "fan_out_exceeded"
     REPLAY_EXHAUSTED = "replay_exhausted"
     INTERRUPTED = "interrupted"
+    CALL_TOO_DEEP = "call_too_deep"
+    NO_ANSWER = "no_answer"
+    ALREADY_ANSWERED = "already_answered"
+    CALL_TIMEOUT = "timeout"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    CANCELLED = "cancelled"
+    REJECTED = "approval_rejected"
+    SECRET_NOT_STORED = "secret_not_stored"
 
 
 @frozen

@@ -6,6 +6,8 @@ from colony.model.address import Address
 from colony.model.boundary import Boundary
 from colony.model.contract import Contract
 from colony.model.json import JsonObject
+from colony.model.offers import Offers
+from colony.model.retry import Retry
 
 HIVE = "hive"
 
@@ -35,6 +37,10 @@ class Config:
     message_timeout_ms: int | None = None
     mailbox_size: int | None = None
     restart_limit: int = 5
+    order_by: str | None = None  # CEL
+    approve: str | None = None  # CEL
+    retry: Retry | None = None
+    offers: Offers | None = None  # in place of what its type offers
 
 
 @frozen
