@@ -102,20 +102,19 @@ class CellDb:
     `work` must not hand out a cursor: fetch the rows before returning.
     """
 
-    def __init__(self, connection: apsw.Connection, turn: trio.CapacityLimiter) -> None:
-        self._connection = connection
+    def __init__(self, open_: Callable[[], apsw.Connection], turn: trio.CapacityLimiter) -> None:
+        self._open = open_
+        self._connection: apsw.Connection | None = None
         self._turn = turn
         self._spent: list[str] = []
         self._receipted: set[str] = set()
-        connection.set_progress_handler(_stop_if_cancelled, 100_000)
-        connection.set_busy_handler(_wait_for_lock)
 
     async def read(
         self, work: Callable[[apsw.Connection], T], *, timeout_ms: int | None = None
     ) -> T:
         """Run `work` outside a transaction."""
         with trio.move_on_after(float("inf") if timeout_ms is None else timeout_ms / 1000):
-            return await trio.to_thread.run_sync(work, self._connection, limiter=self._turn)
+            return await trio.to_thread.run_sync(self._run, work, limiter=self._turn)
         raise QueryTimeout(f"cell.db did not answer within {timeout_ms} ms")
 
     async def write(
@@ -185,10 +184,25 @@ class CellDb:
             except apsw.Error:
                 pass  # They are harmless, and the next close tries again.
             finally:
-                connection.close()
+                self.disconnect()
 
         with trio.CancelScope(shield=True):
-            await self.read(close)
+            async with self._turn:
+                if self._connection:
+                    await trio.to_thread.run_sync(close, self._connection)
+
+    def disconnect(self) -> None:
+        """For the runtime, which holds the turn. The next call opens the file where it then is."""
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _run(self, work: Callable[[apsw.Connection], T]) -> T:
+        if self._connection is None:
+            self._connection = self._open()
+            self._connection.set_progress_handler(_stop_if_cancelled, 100_000)
+            self._connection.set_busy_handler(_wait_for_lock)
+        return work(self._connection)
 
 
 def _stop_if_cancelled() -> bool:

@@ -6,6 +6,7 @@ The types made once per hop are named tuples, which cost a fraction of a frozen 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -73,6 +74,7 @@ class OpenCall(NamedTuple):
     hive_id: str = ""
     from_inside: bool = False  # that hive was called by one of its own
     by_hive: bool = False  # the caller is a hive
+    outward: bool = False  # that hive called something outside itself
     late: bool = False  # it has had its final answer, so whatever else comes is a late one
 
     @property
@@ -83,6 +85,19 @@ class OpenCall(NamedTuple):
     def from_json(cls, stored: list[Any]) -> OpenCall:
         id_, caller, address, context, ttl, hive, *rest = stored
         return cls(id_, caller, Address(address), context, ttl, hive and Address(hive), *rest)
+
+
+def kept_open(calls: tuple[OpenCall, ...]) -> Iterator[int]:
+    """The depths of the calls that a message keeps open, innermost first.
+
+    The calls around an awaited one are kept open by the delivery that awaits it.
+    """
+    for depth in reversed(range(len(calls))):
+        if calls[depth].late:
+            return
+        yield depth
+        if calls[depth].awaited:
+            return
 
 
 class Message(NamedTuple):
@@ -100,6 +115,9 @@ class Message(NamedTuple):
     role: Role | None = None  # set from ingress up to the first cell
     calls: tuple[OpenCall, ...] = ()  # the calls that it is part of, the innermost last
     answers: str | None = None  # the id of the call that it returns from
+
+    def as_late(self) -> Message:
+        return self._replace(calls=tuple(call._replace(late=True) for call in self.calls))
 
     def to_json(self) -> JsonObject:
         return {

@@ -5,11 +5,13 @@ that fails to evaluate skips its own edge and nothing else.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from attrs import frozen
 
 from colony.cel import CelError, compile_expression
+from colony.model.address import Address
 from colony.model.edge import Edge, Modifier
 from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable
 
@@ -37,7 +39,7 @@ class _Compiled(NamedTuple):
 
 
 class OutEdges:
-    """One sender's out-edges, compiled."""
+    """Some out-edges of one sender, compiled."""
 
     __slots__ = ("_phases", "edges")
 
@@ -49,7 +51,12 @@ class OutEdges:
         ]
 
     def fire(
-        self, context: JsonObject, hop: JsonObject, faults: list[tuple[Edge, CelError]]
+        self,
+        context: JsonObject,
+        hop: JsonObject,
+        faults: list[tuple[Edge, CelError]],
+        *,
+        defaults: bool = True,
     ) -> list[Fired]:
         """Appends to `faults` each error but a missing key in a condition, which is routine."""
         fired: list[Fired] = []
@@ -72,7 +79,7 @@ class OutEdges:
                     )
                 except CelError as error:
                     faults.append((edge, error))
-            if fired:
+            if fired or not defaults:
                 break
         return fired
 
@@ -83,6 +90,30 @@ class OutEdges:
             reason = "a default edge, and a regular edge fired"
             return told + [Explanation(compiled.edge, False, reason) for compiled in defaults]
         return told + [_judge(compiled, context, hop) for compiled in defaults]
+
+
+class Exits:
+    """One node's out-edges, in the groups that routing chooses among. Each is compiled at need."""
+
+    def __init__(self, address: Address, edges: tuple[Edge, ...]) -> None:
+        self.edges = edges
+        self.plain = OutEdges(tuple(edge for edge in edges if not edge.call))
+        self.has_calls = len(self.plain.edges) < len(edges)
+        self._address = address
+        self._groups: dict[tuple[bool, bool], OutEdges] = {}
+
+    def group(self, *, call: bool, outward: bool) -> OutEdges:
+        """`outward` edges leave the node. The others lead into it, so only a hive has any."""
+        if (call, outward) not in self._groups:
+            inside = self._address.contains
+            self._groups[call, outward] = OutEdges(
+                tuple(e for e in self.edges if e.call is call and inside(e.target) is not outward)
+            )
+        return self._groups[call, outward]
+
+    @cached_property
+    def calls(self) -> OutEdges:
+        return OutEdges(tuple(edge for edge in self.edges if edge.call))
 
 
 def _judge(compiled: _Compiled, context: JsonObject, hop: JsonObject) -> Explanation:

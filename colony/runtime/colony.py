@@ -7,12 +7,14 @@ from functools import partial
 import structlog
 import trio
 
+from colony.model.faults import Faults
 from colony.model.message import Cause
 from colony.model.topology import Topology
 from colony.process.children import open_children
 from colony.routing import Router
 from colony.runtime.admin.backup import Backups
 from colony.runtime.admin.control_requests import ControlRequests
+from colony.runtime.admin.held_calls import HeldCalls
 from colony.runtime.admin.queries import Queries
 from colony.runtime.admin.retention import run_retention
 from colony.runtime.admin.status import StatusReport
@@ -23,8 +25,10 @@ from colony.runtime.core.mounts import Mounts
 from colony.runtime.core.options import Options
 from colony.runtime.core.services import Services, Tasks
 from colony.runtime.delivery.dead_letters import DeadLetters
+from colony.runtime.delivery.deferrals import Deferrals
 from colony.runtime.delivery.dispatcher import OUTLET, Dispatcher
 from colony.runtime.delivery.ingress import Ingress
+from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.delivery.outlet import Outlet
 from colony.runtime.disk import boot
 from colony.runtime.gate.approvals import HeldMutations
@@ -32,14 +36,16 @@ from colony.runtime.gate.keeper import Gatekeeper
 from colony.runtime.gate.ledger_sync import LedgerSync
 from colony.runtime.gate.spending import Cap, NoCap
 from colony.runtime.gate.watches import Watches
+from colony.runtime.rewiring.preparing import prepare_cells
 from colony.runtime.rewiring.rewirer import Rewirer
 from colony.runtime.supervision.cell_context import Environment
 from colony.runtime.supervision.supervisors import Supervisors
-from colony.storage import mail
 from colony.storage.blobs import BlobStore
 from colony.storage.database import open_database
 from colony.storage.journal import open_journal
 from colony.storage.lease import lease
+from colony.storage.problems import Problem
+from colony.storage.recovery import RecoveredState, recover
 
 log = structlog.get_logger("colony")
 
@@ -47,15 +53,20 @@ log = structlog.get_logger("colony")
 class Colony:
     """The parts, for the surfaces to pick from. Get one from `open_colony`."""
 
-    def __init__(
-        self, services: Services, booted: boot.Booted, recovered: mail.RecoveredState
-    ) -> None:
+    def __init__(self, services: Services, booted: boot.Booted, recovered: RecoveredState) -> None:
         self.services = services
         self.journal, self.events, settings = services.journal, services.events, services.settings
-        router = Router(booted.topology, settings, bridged=services.options.bridged)
-        self.dispatcher = dispatcher = Dispatcher(
-            router, self.journal, settings, recovered.last_seq
+        self.offers = offers = OfferRegistry(services.cell_types)
+        router = Router(
+            booted.topology,
+            settings,
+            bridged=services.options.bridged,
+            offers_of=offers.of,
+            successors=recovered.successors,
         )
+        self.dispatcher = dispatcher = Dispatcher(services, router, recovered.last_seq)
+        self.deferrals = Deferrals(services, dispatcher)
+        self.held_calls = HeldCalls(services, dispatcher, self.deferrals)
         self.traces = dispatcher.traces
         self.ingress = Ingress(services, dispatcher)
         self.outlet = Outlet(dispatcher)
@@ -63,9 +74,9 @@ class Colony:
         self.mounts = Mounts()
         self.ledger_sync = ledger_sync = LedgerSync(services, lambda: dispatcher.topology)
         budget = Cap(ledger_sync, self.events) if settings.budget else NoCap()
-        environment = Environment(services, dispatcher, self.ingress, self.mounts, budget)
+        environment = Environment(services, dispatcher, self.ingress, self.mounts, budget, offers)
         self.supervisors = supervisors = Supervisors(environment, booted.failed, recovered.paused)
-        self.rewirer = rewirer = Rewirer(services, dispatcher, supervisors, booted.catalog)
+        self.rewirer = rewirer = Rewirer(services, dispatcher, supervisors, offers, booted.catalog)
         watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync)
         rewirer.gate = self.gate = Gatekeeper(services, dispatcher, ledger_sync, watches)
         self.held_mutations = HeldMutations(services, dispatcher, rewirer, self.gate)
@@ -84,7 +95,9 @@ class Colony:
         """Whether nothing is left that would go on by itself."""
         leaving = self.services.options.bridged and self.outlet.mailbox.depth
         under_way = self.journal.backlog or self.rewirer.lock.locked() or self.supervisors.busy
-        return not (leaving or under_way) and self.dispatcher.requests.empty
+        return (
+            not (leaving or under_way or self.deferrals.overdue) and self.dispatcher.requests.empty
+        )
 
     async def drain(self) -> None:
         """Refuse new work, and give what is under way the configured time to finish."""
@@ -97,9 +110,23 @@ class Colony:
         if busy := self.supervisors.busy:
             log.warning("drain_incomplete", cells=[cell.node.address for cell in busy[:20]])
 
-    async def _start(self, recovered: mail.RecoveredState) -> None:
+    async def _prepare(self) -> None:
+        services, topology = self.services, self.topology
+        try:
+            learnt = await prepare_cells(
+                services, topology.cells(), services.layout.directory, topology, self.offers.of
+            )
+        except Faults as error:
+            main = services.layout.shown(services.layout.main)
+            problems = (Problem(main, "", found.message, found.code) for found in error.violations)
+            raise boot.BootError(problems) from None
+        for cell_id, offers in learnt.items():
+            self.offers.learn(cell_id, offers)
+
+    async def _start(self, recovered: RecoveredState) -> None:
         """Pick up what the last run left unfinished, and start the long-running cells."""
         dispatcher, spawn = self.dispatcher, self.services.tasks.spawn
+        await self._prepare()
         await self.gate.resume()
         dispatcher.restore(recovered)
         for owner in dispatcher.mailboxes.keys() - self.supervisors.by_id.keys():
@@ -109,6 +136,7 @@ class Colony:
                 spawn(dispatcher.reject_all, self.outlet.mailbox, Cause.HIVE_NO_ROUTE)
         for supervisor in self.supervisors.by_id.values():
             supervisor.notify()
+        spawn(self.deferrals.run)
         spawn(run_retention, self.services, self.traces, self.backups.lock)
         await self.rewirer.announce_boot()
 
@@ -131,7 +159,7 @@ async def open_colony(options: Options) -> AsyncIterator[Colony]:
             booted = await in_thread(boot.load, options, layout, settings, cell_types, connection)
             for warning in booted.warnings:
                 log.warning("boot_warning", detail=str(warning))
-            recovered = await in_thread(mail.recover, connection)
+            recovered = await in_thread(recover, connection)
             children = await stack.enter_async_context(
                 open_children(
                     layout.root,

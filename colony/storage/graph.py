@@ -72,19 +72,18 @@ def read_graph(connection: apsw.Connection, problems: list[Problem]) -> StoredGr
 def _read_edges(connection: apsw.Connection, problems: list[Problem]) -> list[Edge]:
     edges = []
     rows: Any = connection.execute(
-        "SELECT id, from_path, to_path, condition, modifier, is_default, lane"
+        "SELECT id, from_path, to_path, condition, modifier, is_default, lane, is_call, delay_ms"
         " FROM edges ORDER BY rowid"
     )
-    for edge_id, source, target, condition, stored, default, lane in rows:
+    for edge_id, source, target, condition, stored, default, lane, call, delay_ms in rows:
         try:
             modifier = parse_modifier(orjson.loads(stored)) if stored else None
         except (Faults, orjson.JSONDecodeError) as error:
             problems.append(Problem(DATABASE, f"edges row {edge_id}", f"modifier: {error}"))
             continue
         source, target = ROOT.resolve(source), ROOT.resolve(target)
-        edges.append(
-            Edge(edge_id, source, target, condition or None, modifier, bool(default), lane)
-        )
+        terms = (bool(default), lane, bool(call), delay_ms)
+        edges.append(Edge(edge_id, source, target, condition or None, modifier, *terms))
     return edges
 
 
@@ -143,9 +142,20 @@ def delete_edges(connection: apsw.Connection, edges: Iterable[Edge]) -> None:
 def insert_edges(connection: apsw.Connection, edges: Iterable[Edge], now: int) -> None:
     connection.executemany(
         "INSERT INTO edges (id, from_path, to_path, created_at, condition, modifier, is_default,"
-        " lane) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        " lane, is_call, delay_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
-            (e.id, e.source, e.target, now, e.condition, _stored_modifier(e), e.default, e.lane)
+            (
+                e.id,
+                e.source,
+                e.target,
+                now,
+                e.condition,
+                _stored_modifier(e),
+                e.default,
+                e.lane,
+                e.call,
+                e.delay_ms,
+            )
             for e in edges
         ],
     )

@@ -47,10 +47,10 @@ T = TypeVar("T")
 
 LOG_COLUMNS = (
     "seq, id, trace_id, parent_message_id, ttl, from_path, to_path, reply_to, headers,"
-    " body_kind, body_payload, created_at, role, emitted_headers"
+    " body_kind, body_payload, created_at, role, emitted_headers, answers"
 )
-_LOG = (f"INSERT INTO message_log ({LOG_COLUMNS}) VALUES {{}}", 14)
-_DELIVER = ("INSERT INTO deliveries (seq, cell_id, size, redacted) VALUES {}", 4)
+_LOG = (f"INSERT INTO message_log ({LOG_COLUMNS}) VALUES {{}}", 15)
+_DELIVER = ("INSERT INTO deliveries (seq, cell_id, size, redacted, extra) VALUES {}", 5)
 _FINISH = ("DELETE FROM deliveries WHERE seq IN (VALUES {})", 1)
 
 _ROWS_PER_STATEMENT = 64

@@ -8,7 +8,29 @@ import orjson
 
 from colony.model.address import COLONY, Address
 from colony.model.json import dumps
-from colony.model.message import EXTERNAL, Body, DeadLetter, Message, Role
+from colony.model.message import EXTERNAL, Body, DeadLetter, Message, OpenCall, Role
+
+_MESSAGE = (
+    "id, trace_id, parent_message_id, from_path, to_path, reply_to, ttl, headers, body_kind,"
+    " body_payload, created_at, role, answers"
+)
+_SELECT_DELIVERY = (
+    f"SELECT d.seq, size, redacted, starts, extra, {_MESSAGE}"
+    " FROM deliveries d CROSS JOIN message_log USING (seq) WHERE"
+)
+
+
+class Progress(NamedTuple):
+    """What a message has been through, if it has waited for a time or for a person."""
+
+    first_id: str = ""
+    attempt: int = 0
+    key: int | None = None  # which it holds while it waits
+    approved: str | None = None  # the version of the cell that a person was asked about
+    deferred: bool = False
+
+
+FRESH = Progress()
 
 
 class StoredDelivery(NamedTuple):
@@ -17,6 +39,7 @@ class StoredDelivery(NamedTuple):
     size: int
     redacted: bool
     starts: int
+    progress: Progress
 
 
 def headers_json(message: Message) -> str:
@@ -25,12 +48,25 @@ def headers_json(message: Message) -> str:
 
 def log_row(seq: int, message: Message, headers: str, emitted: str | None) -> tuple[Any, ...]:
     """The values for `journal.LOG_COLUMNS`."""
-    id_, trace_id, parent_id, sender, target, reply_to, ttl, _, _, body, created_at, role = message
+    id_, trace_id, parent_id, sender, target, reply_to, ttl, _, _, body, at, role, _, answers = (
+        message
+    )
     blob_id = body.blob_id
     return (
         seq, id_, trace_id, parent_id, ttl, sender if parent_id else EXTERNAL, target, reply_to,
-        headers, "blob" if blob_id else "inline", blob_id or body.text, created_at, role, emitted,
+        headers, "blob" if blob_id else "inline", blob_id or body.text, at, role, emitted, answers,
     )  # fmt: skip
+
+
+def extra_json(message: Message, progress: Progress) -> str | None:
+    if not message.calls and progress is FRESH:
+        return None
+    return dumps([list(map(tuple, message.calls)), None if progress is FRESH else tuple(progress)])
+
+
+def read_extra(stored: str) -> tuple[tuple[OpenCall, ...], Progress]:
+    calls, progress = orjson.loads(stored)
+    return tuple(map(OpenCall.from_json, calls)), Progress(*progress) if progress else FRESH
 
 
 def emissions(connection: apsw.Connection, count: int) -> Any:
@@ -57,19 +93,39 @@ def unfinished(
     """A cell's next deliveries, as many as fit `rows` and `size`, and the seq they cover up to."""
     found: list[StoredDelivery] = []
     cursor: Any = connection.execute(
-        "SELECT d.seq, size, redacted, starts, id, trace_id, parent_message_id, from_path, to_path,"
-        " reply_to, ttl, headers, body_kind, body_payload, created_at, role"
-        " FROM deliveries d CROSS JOIN message_log USING (seq)"
-        " WHERE d.seq > ? AND d.seq <= ? AND cell_id = ? ORDER BY d.seq",
+        f"{_SELECT_DELIVERY} d.seq > ? AND d.seq <= ? AND cell_id = ? ORDER BY d.seq",
         (after, upto, cell_id),
     )
-    for seq, length, redacted, starts, *row in cursor:
-        found.append(StoredDelivery(seq, _message(*row), length, bool(redacted), starts))
-        size -= length
+    for row in cursor:
+        found.append(delivery := _delivery(*row))
+        size -= delivery.size
         if len(found) >= rows or size <= 0:
             cursor.close()
-            return found, seq
+            return found, delivery.seq
     return found, upto
+
+
+def deliveries_at(connection: apsw.Connection, seqs: Sequence[int]) -> list[StoredDelivery]:
+    chosen = "d.seq IN (SELECT value FROM json_each(?))"
+    rows: Any = connection.execute(f"{_SELECT_DELIVERY} {chosen}", (dumps(seqs),))
+    return [_delivery(*row) for row in rows]
+
+
+def first_answer(connection: apsw.Connection, trace_id: str, call_id: str) -> Message | None:
+    row: Any = connection.execute(
+        f"SELECT {_MESSAGE} FROM message_log WHERE trace_id = ? AND answers = ?"
+        " ORDER BY seq LIMIT 1",
+        (trace_id, call_id),
+    ).get
+    return _message(*row) if row else None
+
+
+def _delivery(
+    seq: int, size: int, redacted: int, starts: int, extra: str | None, *row: Any
+) -> StoredDelivery:
+    calls, progress = read_extra(extra) if extra else ((), FRESH)
+    message = _message(*row)._replace(calls=calls) if calls else _message(*row)
+    return StoredDelivery(seq, message, size, bool(redacted), starts, progress)
 
 
 def _message(
@@ -85,6 +141,7 @@ def _message(
     payload: str,
     created_at: int,
     role: str | None,
+    answers: str | None,
 ) -> Message:
     parsed = orjson.loads(headers)
     if parent_id is None and role is None:
@@ -103,35 +160,8 @@ def _message(
         Body.stored(kind, payload),
         created_at,
         Role(role) if role else None,
-    )
-
-
-class RecoveredState(NamedTuple):
-    """What the last run left in the journal."""
-
-    last_seq: int
-    backlogs: list[tuple[str, int, int]]  # cell id, unfinished deliveries, their size
-    traces: list[tuple[str, int]]  # trace id, unfinished deliveries
-    waiting: list[tuple[int, str, str, Message]]  # id, kind, queue, message
-    paused: list[str]
-
-
-def recover(connection: apsw.Connection) -> RecoveredState:
-    def rows(sql: str) -> list[Any]:
-        return connection.execute(sql).fetchall()
-
-    return RecoveredState(
-        connection.execute("SELECT coalesce(max(seq), 0) FROM message_log").get,
-        rows("SELECT cell_id, count(*), sum(size) FROM deliveries GROUP BY cell_id"),
-        rows(
-            "SELECT trace_id, count(*) FROM deliveries CROSS JOIN message_log USING (seq)"
-            " GROUP BY trace_id"
-        ),
-        [
-            (id_, kind, queue, Message.from_json(orjson.loads(stored)))
-            for id_, kind, queue, stored in rows("SELECT * FROM waiting ORDER BY id")
-        ],
-        [node_id for (node_id,) in rows("SELECT node_id FROM pauses")],
+        (),
+        answers,
     )
 
 
@@ -149,6 +179,12 @@ def forward_mail(
             "UPDATE deliveries SET cell_id = moved.value FROM json_each(?) AS moved"
             " WHERE cell_id = moved.key AND seq <= ?",
             (pairs, upto),
+        )
+        connection.execute(
+            "UPDATE deferred SET node_id = moved.value FROM json_each(:pairs) AS moved"
+            " WHERE node_id = moved.key;"
+            "REPLACE INTO successors SELECT key, value FROM json_each(:pairs)",
+            {"pairs": pairs},
         )
         lift = "DELETE FROM pauses WHERE node_id IN (SELECT key FROM json_each(?)) RETURNING *"
         paused: Any = connection.execute(lift, (pairs,)).fetchall()
@@ -176,7 +212,8 @@ def move_parked(connection: apsw.Connection, moves: Sequence[tuple[Address, Addr
 
 
 def insert_dead_letter(connection: apsw.Connection, dead: DeadLetter, redacted: bool) -> None:
-    message = dead.message
+    # Its death has answered its calls, so what comes of a redrive is a late answer.
+    message = dead.message.as_late()
     connection.execute(
         "INSERT INTO dead_letters (sender_path, original_target, resolved_target, error_code,"
         " trace_id, created_at, message_json, detail, message_id, redacted)"
@@ -222,3 +259,11 @@ def first_use(connection: apsw.Connection, scope: str, key: str) -> list[str] | 
 
 def use_key(connection: apsw.Connection, scope: str, key: str, ids: list[str], now: int) -> None:
     connection.execute("INSERT INTO used_keys VALUES (?, ?, ?, ?)", (scope, key, dumps(ids), now))
+
+
+def close_call(connection: apsw.Connection, call_id: str, cancelled: bool) -> None:
+    connection.execute("REPLACE INTO closed_calls VALUES (?, ?)", (call_id, cancelled))
+
+
+def forget_call(connection: apsw.Connection, call_id: str) -> None:
+    connection.execute("DELETE FROM closed_calls WHERE id = ?", (call_id,))

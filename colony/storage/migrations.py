@@ -5,11 +5,12 @@ Format 0 is a database that meclaw wrote. All steps share one transaction, after
 """
 
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 
 import apsw
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MECLAW_TABLES = (
     "registry", "edges", "hive_scopes", "message_log", "dead_letters", "mutation_log", "meta"
@@ -19,9 +20,16 @@ _FALLBACKS = {"headers": '\'{"context":{},"hop":{}}\'', "body_payload": "'{}'"}
 
 
 def create(connection: apsw.Connection) -> None:
-    for script in sorted((files("colony.storage") / "schema").iterdir(), key=str):
-        connection.execute(script.read_text(encoding="utf-8")).fetchall()
+    for version in range(1, FORMAT_VERSION + 1):
+        _add_schema(version, connection)
     connection.pragma("user_version", FORMAT_VERSION)
+
+
+def _add_schema(version: int, connection: apsw.Connection) -> int:
+    """Run the scripts that lead to a format from the one before it."""
+    for script in sorted((files("colony.storage") / "schema" / str(version)).iterdir(), key=str):
+        connection.execute(script.read_text(encoding="utf-8")).fetchall()
+    return version
 
 
 def is_empty(connection: apsw.Connection) -> bool:
@@ -91,4 +99,4 @@ def _copy(connection: apsw.Connection, source: str, target: str) -> None:
     )
 
 
-STEPS: dict[int, Callable[[apsw.Connection], int]] = {0: _adopt}
+STEPS: dict[int, Callable[[apsw.Connection], int]] = {0: _adopt, 1: partial(_add_schema, 2)}

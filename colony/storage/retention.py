@@ -16,10 +16,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def old_rows(connection: apsw.Connection, cutoff: int, after: tuple[int, int]) -> list[Any]:
-    """The next (created_at, seq, trace id, whether the trace has a later row) before `cutoff`."""
+    """The next (created_at, seq, trace id, whether the trace goes on) before `cutoff`."""
     return connection.execute(
         "SELECT created_at, seq, trace_id, (SELECT created_at FROM message_log"
         "  WHERE trace_id = old.trace_id ORDER BY seq DESC LIMIT 1) >= ?1"
+        "  OR EXISTS (SELECT 1 FROM deferred WHERE trace_id = old.trace_id)"
         " FROM message_log AS old WHERE created_at < ?1 AND (created_at, seq) > (?2, ?3)"
         " ORDER BY created_at, seq LIMIT ?4",
         (cutoff, *after, BATCH),
@@ -64,6 +65,7 @@ def _named(connection: apsw.Connection) -> Iterator[str]:
         " OR instr(body_payload, 'messages_id')"
         " UNION ALL SELECT message_json ->> 'body_payload' FROM dead_letters"
         " UNION ALL SELECT message_json ->> 'body_payload' FROM waiting"
+        " UNION ALL SELECT message_json ->> 'body_payload' FROM deferred"
     )
     for (text,) in rows:
         yield from _UUID.findall(text or "")

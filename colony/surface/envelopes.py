@@ -31,6 +31,7 @@ class Post(NamedTuple):
     context: JsonObject | None = None
     hop: JsonObject | None = None
     ttl: int | None = None
+    call: bool = False
 
 
 def is_ttl(value: Json) -> bool:
@@ -59,7 +60,8 @@ def read_post(document: Json) -> Post:
     for key in ("headers", "hop"):
         if not isinstance(document.get(key, {}), dict) and document[key] is not None:
             raise Refused(422, f"invalid_{key}", f"{key}: expected an object")
-    return Post(read_target(target), body, document.get("headers"), document.get("hop"), ttl)
+    call = document.get("call") is True
+    return Post(read_target(target), body, document.get("headers"), document.get("hop"), ttl, call)
 
 
 def _body_fault(body: Json) -> str | None:

@@ -160,11 +160,8 @@ class Trial:
             verdict = self.http.post(self.url + "/colony/mutations", json={"diff": request}).json()[
                 "mutation"
             ]
-            assert verdict["outcome"] == "committed" or verdict["error_code"] == "term_timeout", (
-                verdict
-            )
-            if verdict["outcome"] == "committed":
-                self.committed.add(verdict["id"])
+            assert verdict["outcome"] == "committed", verdict
+            self.committed.add(verdict["id"])
 
     def whole_graph(self):
         """Check that no mutation is half applied, in the graph or on disk."""

@@ -60,7 +60,7 @@ WORLD = World(
     template("shell", {"": hive()}),
     template("unset", {"": UNSET}),
     template("picky", {"": NEEDS_HOP}),
-    template("bare", {"": {"cell": {"type": "plain"}}}),
+    template("bare", {"": {"cell": {"type": "plain"}, "contract": {}}}),
     template("tokens", {"": cell("plain", {"a": "${ctx.a}"})}),
     template("leaky", {"": hive(edge("./a", "../source")), "a": PLAIN}),
     template("pair", {"": hive(edge(".", "./a")), "a": PLAIN}),

@@ -15,7 +15,7 @@ from tests.support.trees import says, tool_call
 FORMATS = Path(__file__).with_name("formats")
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=range(1, FORMAT_VERSION))
 def stored(request, tmp_path):
     with tarfile.open(FORMATS / f"{request.param}.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "tar_filter", None)

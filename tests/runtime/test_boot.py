@@ -57,7 +57,7 @@ def test_a_broken_tree_lists_every_fault_by_file_and_key(tmp_path):
         "/typo": cell("stoer"),
         "/params": store(query_timeout_ms="${KEY}"),
         "/token": cell("sink", {"a": ["${UNSET}"]}),
-        "/bare": {"cell": {"type": "sink"}},
+        "/bare": {"cell": {"type": "sink"}, "contract": "none"},
         "/seeded": store(),
         "/damaged": store(),
         "/syntax": {},
@@ -83,7 +83,6 @@ def test_a_broken_tree_lists_every_fault_by_file_and_key(tmp_path):
         ("main/syntax/config.json", ""),
         ("main/export/config.json", "params.transfer.base_path"),
         ("main/group/config.json", "cell.type"),
-        ("main/group/config.json", "contract"),
         ("main/colony/config.json", ""),
     }
     for hint in ("'ttl_notice'?", "'good'?", "'store'?", "line 2", "DanglingEndpoint"):

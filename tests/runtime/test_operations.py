@@ -254,6 +254,6 @@ async def test_root_that_meclaw_wrote_is_adopted_after_a_copy(tmp_path):
 async def test_database_of_a_later_release_is_refused(tmp_path):
     async with boot_probe(tmp_path) as colony:
         await colony.rows("PRAGMA user_version = 99")
-    with pytest.raises(DatabaseError, match=r"has format 99; this release reads 1\. Upgrade"):
+    with pytest.raises(DatabaseError, match=r"has format 99; this release reads \d\. Upgrade"):
         async with boot_probe(tmp_path):
             pass

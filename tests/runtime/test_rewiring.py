@@ -11,7 +11,6 @@ from colony.runtime.core.faults import NotFound
 from colony.runtime.disk.boot import BootError
 from colony.runtime.rewiring import executor
 from colony.runtime.rewiring.verdicts import Gate, Origin, Verdict
-from tests.runtime.probe import probe_type
 from tests.runtime.rewiring_support import (
     files_under,
     insert,
@@ -22,7 +21,7 @@ from tests.runtime.rewiring_support import (
     write_shop,
 )
 from tests.support.colony import boot
-from tests.support.trees import cell, edge, hive, says, write_template, write_tree
+from tests.support.trees import cell, edge, hive, write_template, write_tree
 
 
 def add(name, template="box", **keys):
@@ -119,29 +118,6 @@ async def test_a_preview_replays_real_traffic_and_writes_nothing(tmp_path):
         assert (plan["replay"]["emissions"], plan["replay"]["newly_dead"]) == (6, 3)
         assert await everything(colony) == before
         assert await colony.rows("SELECT * FROM mutation_log") == []
-
-
-async def test_a_handler_that_will_not_end_refuses_the_mutation_and_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "QUIESCE_SECONDS", 0.01)
-    began, release = trio.Event(), trio.Event()
-
-    async def stuck(self, delivery):
-        began.set()
-        await release.wait()
-        return []
-
-    write_tree(write_shop(tmp_path), {"/stuck": cell("probe")})
-    async with boot(tmp_path, {"probe": probe_type(stuck)}) as colony:
-        trace_id = await colony.post(says("hi"), "/stuck")
-        await began.wait()
-        before = await everything(colony)
-        verdict = await colony.mutate(add("new") | move("stuck", "moved"))
-        assert verdict["mutation"]["error_code"] == "term_timeout"
-        assert await everything(colony) == before
-        release.set()
-        await colony.settle(trace_id)
-        assert await colony.dead_letters() == []
-        await commit(colony, move("stuck", "moved"))
 
 
 async def test_rows_are_seeded_once_into_a_store_that_is_awake(tmp_path):

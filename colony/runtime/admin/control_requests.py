@@ -75,6 +75,7 @@ class ControlRequests:
         for reply in replies:
             target = self._address(cell_id) or reply.target
             dispatcher.send(transaction, reply._replace(target=target))
+        dispatcher.release(transaction, request)
         transaction.submit()
 
     def _release(self, cell_id: str, waiting: Waiting) -> None:
@@ -85,6 +86,7 @@ class ControlRequests:
             message = message._replace(sender=address, reply_to=address)
         route = dispatcher.router.emit if waiting.kind == "emission" else dispatcher.router.send
         dispatcher.record(transaction, route(message), cell_id)
+        dispatcher.release(transaction, message)
         transaction.submit()
 
     def _address(self, cell_id: str) -> Address | None:
@@ -115,10 +117,11 @@ class ControlRequests:
         if request.reply_to is None:
             return []
         reply = colony_reply(request.reply_to, document, self._services.clock.now())
+        reply = reply._replace(calls=request.calls)
         if notice is None:
             return [reply]
         in_trace = reply._replace(id=new_id(), trace_id=request.trace_id, parent_id=request.id)
-        return [in_trace._replace(body=Body.of(notice)), reply]
+        return [in_trace._replace(body=Body.of(notice), calls=()), reply]
 
 
 def _rejection_notice(document: JsonObject) -> JsonObject | None:

@@ -6,23 +6,32 @@ message is routed wholly by one topology.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 import trio
 
-from colony.model.address import Address
-from colony.model.message import EXTERNAL, Cause, DeadLetter, Message
+from colony.model.address import ROOT, Address
+from colony.model.ids import new_id
+from colony.model.message import EXTERNAL, Cause, DeadLetter, Message, kept_open
 from colony.model.node import HIVE
-from colony.model.settings import Settings
 from colony.model.topology import Topology
-from colony.routing import Routed, Router
+from colony.routing import Routed, Router, error_reply
+from colony.routing.answers import is_notice
+from colony.runtime.core.feed import Feed
+from colony.runtime.core.services import Services
+from colony.runtime.delivery.calls import Calls
 from colony.runtime.delivery.mailbox import Mailbox, Mailboxes
 from colony.runtime.delivery.redacting import take_secret
 from colony.runtime.delivery.states import QueuedDelivery
+from colony.runtime.delivery.traces import Traces
 from colony.runtime.delivery.transaction import Outputs, Transaction
 from colony.runtime.delivery.waiting import RequestQueues, SlotQueues, WaitingRows
-from colony.storage import mail
-from colony.storage.journal import Journal, JournalUnavailable
+from colony.storage import deferred, mail
+from colony.storage.deferred import Deferred
+from colony.storage.journal import JournalUnavailable
+from colony.storage.mail import FRESH, Progress
+from colony.storage.recovery import RecoveredState
 
 # The owner of the mailbox for what leaves a bridged colony.
 OUTLET = "@outlet"
@@ -30,17 +39,33 @@ OUTLET = "@outlet"
 log = structlog.get_logger("routing")
 
 
+class Failure(NamedTuple):
+    cause: Cause
+    detail: str
+
+
+_NO_ANSWER = Failure(Cause.NO_ANSWER, "the callee finished without an answer")
+NOT_STORED = "it holds a secret, which is never written to disk, so it cannot wait"
+
+
 class Dispatcher:
-    def __init__(self, router: Router, journal: Journal, settings: Settings, last_seq: int) -> None:
+    def __init__(self, services: Services, router: Router, last_seq: int) -> None:
+        journal, settings = services.journal, services.settings
         self.router = router
         self.boot_seq = self.last_seq = last_seq
         self.mailboxes = Mailboxes(journal, settings, last_seq)
-        self._outputs = outputs = Outputs(journal, settings.blob_inline_max_bytes)
-        self.traces, self.secrets = outputs.traces, outputs.secrets
-        self.traffic, self.finished = outputs.traffic, outputs.finished
-        self._waiting = WaitingRows(self.traces)
+        self.traces, self.calls = Traces(journal), Calls()
+        self.deferrals: Feed[Deferred] = Feed()  # each one that is committed
+        self._outputs = outputs = Outputs(journal, settings.blob_inline_max_bytes, self.traces)
+        self.secrets, self.traffic, self.finished = (
+            outputs.secrets,
+            outputs.traffic,
+            outputs.finished,
+        )
+        self._waiting = WaitingRows(self.traces, self.calls)
         self.requests = RequestQueues(self._waiting)
         self._slots = SlotQueues(self._waiting, settings.slot_park_max)
+        self._clock = services.clock
 
     @property
     def topology(self) -> Topology:
@@ -65,8 +90,19 @@ class Dispatcher:
         message = message._replace(body=transaction.stored(message.body))
         self.record(transaction, self.router.send(message))
 
-    def record(self, transaction: Transaction, routed: Routed, cell_id: str = EXTERNAL) -> None:
+    def record(
+        self,
+        transaction: Transaction,
+        routed: Routed,
+        cell_id: str = EXTERNAL,
+        progress: Progress = FRESH,
+    ) -> None:
         """Add the result of routing something that `cell_id` emitted."""
+        if routed.answers and not routed.hops:
+            # The return is the first row that comes of the emission.
+            emitted, routed.emitted = routed.emitted, None
+        else:
+            emitted = None
         mailboxes = self.mailboxes
         secret = take_secret(transaction, routed, self.router.topology, mailboxes)
         own = _own_headers(routed)
@@ -89,7 +125,12 @@ class Dispatcher:
             own = None
             if mailbox is not None:
                 item = QueuedDelivery(seq, message, message.body.size + len(encoded))
+                item.progress = progress
                 transaction.post(mailbox, item, secret if mailbox.redact else None)
+                if message.calls:
+                    self.calls.hold(message)
+        for message, delay_ms in routed.delayed:
+            self._delay(transaction, routed, message, delay_ms, redacted=secret is not None)
         for request in routed.requests:
             self.requests.add(transaction, cell_id, request)
         for message in routed.for_slots:
@@ -98,10 +139,75 @@ class Dispatcher:
         for edge, error in routed.faults:
             log.warning("edge_skipped", source=edge.source, target=edge.target, cause=str(error))
         transaction.report(routed, redacted=secret is not None)
+        for answer in routed.answers:
+            self.give_back(transaction, answer, emitted)
+        for request in reversed(routed.calls):
+            self._drop(transaction, request, len(request.calls) - 1, None)
 
-    def route_by(self, topology: Topology) -> None:
+    def finish(
+        self,
+        transaction: Transaction,
+        item: QueuedDelivery,
+        failure: Failure | None = None,
+        *,
+        hold_key: bool = False,
+    ) -> None:
+        """End a delivery, after its emissions. `failure` is for a caller who got no answer."""
+        transaction.finish(self.mailboxes[item.owner], item, hold=hold_key)
+        self.calls.abandon(transaction, item.message.id)
+        if item.message.calls:
+            self.release(transaction, item.message, failure)
+
+    def release(
+        self, transaction: Transaction, message: Message, failure: Failure | None = None
+    ) -> None:
+        """The message has left the place that held it. A call that this ends gets an error."""
+        for depth in kept_open(message.calls):
+            self._drop(transaction, message, depth, failure)
+
+    def give_back(
+        self, transaction: Transaction, answer: Message, emitted: Message | None = None
+    ) -> None:
+        """Return an answer or a notice over its innermost call, if that is still open."""
+        calls, notice = self.calls, is_notice(answer)
+        while notice and len(answer.calls) > 1 and self._passes(answer):
+            answer = answer._replace(calls=answer.calls[:-1])
+        call = answer.calls[-1]
+        if not call.late and calls.is_closed(call):
+            if not notice:
+                dead = DeadLetter(Cause.ALREADY_ANSWERED, answer.sender, answer)
+                transaction.dead_letter(dead)
+            return
+        if not (notice or call.late):
+            calls.close(transaction, call)
+        waiter = calls.waiter(call.id) if call.awaited and not call.late else None
+        if waiter and waiter.answer is None:
+            calls.resolve(transaction, waiter, self._log_return(transaction, answer, emitted))
+        elif call.caller == EXTERNAL:
+            self._log_return(transaction, answer, emitted)
+        elif not (notice and call.awaited):
+            routed = self.router.give_back(answer, late=call.late or call.awaited)
+            routed.emitted = emitted
+            self.record(transaction, routed)
+
+    def defer(self, transaction: Transaction, row: Deferred) -> None:
+        """Put a message on disk until its time has come, or a person has decided."""
+        scheduled = row.kind in deferred.SCHEDULED
+        self.calls.hold(row.message)
+        self.traces.scheduled += scheduled
+        transaction.write(partial(deferred.insert, row=row))
+
+        def settle(committed: bool) -> None:
+            if committed:
+                self.deferrals.publish(row)
+            else:
+                self.traces.scheduled -= scheduled
+
+        transaction.afterwards(settle)
+
+    def route_by(self, topology: Topology, forward: Mapping[str, str] | None = None) -> None:
         """From this instant. `topology` must be committed, and in place on disk."""
-        self.router = self.router.after(topology)
+        self.router = self.router.after(topology, forward)
 
     def hand_over(
         self,
@@ -111,7 +217,7 @@ class Dispatcher:
     ) -> None:
         """Let the mail follow a mutation. Hold the cells in `forward` until this is committed.
 
-        `forward` maps the ids of stopped cells to the cells that take over their mail. `moves` are
+        `forward` maps the ids of cells to the cells that take over their mail. `moves` are
         the renames of nodes, which the mail for their empty slots follows.
         """
         upto = self.last_seq
@@ -126,8 +232,12 @@ class Dispatcher:
         self._slots.move(transaction, moves)
         self._release_slots(transaction)
 
-    def restore(self, recovered: mail.RecoveredState) -> None:
+    def restore(self, recovered: RecoveredState) -> None:
         """Pick up what the last run left unfinished."""
+        self.calls.restore(recovered.shared_calls, recovered.closed_calls, recovered.awaited)
+        self.traces.scheduled = recovered.scheduled
+        for owner, keys in recovered.held_keys.items():
+            self.mailboxes[owner].hold_keys(keys)
         for trace_id, count in recovered.traces:
             self.traces.opened(trace_id, count)
         for owner, depth, size in recovered.backlogs:
@@ -152,7 +262,7 @@ class Dispatcher:
             while item := mailbox.take():
                 dead = DeadLetter(cause, item.message.reply_to or item.message.sender, item.message)
                 transaction.dead_letter(dead, redacted=item.redacted)
-                transaction.finish(mailbox, item)
+                self.finish(transaction, item)
             await transaction.commit()
             try:
                 if mailbox.needs_refill:
@@ -163,6 +273,49 @@ class Dispatcher:
     def _release_slots(self, transaction: Transaction) -> None:
         for message in self._slots.release(transaction, self.topology):
             self.record(transaction, self.router.send(message))
+            self.release(transaction, message)
+
+    def _delay(
+        self, transaction: Transaction, routed: Routed, message: Message, ms: int, *, redacted: bool
+    ) -> None:
+        if redacted:
+            dead = DeadLetter(Cause.SECRET_NOT_STORED, message.sender, message, NOT_STORED)
+            routed.dead.append(dead)
+            return
+        node, due = self.topology.nodes.get(message.target), self._clock.now() + ms / 1000
+        row = Deferred(message.id, "delay", node.id if node else "", due, message, FRESH)
+        self.defer(transaction, row)
+
+    def _drop(
+        self, transaction: Transaction, message: Message, depth: int, failure: Failure | None
+    ) -> None:
+        call = message.calls[depth]
+        if not self.calls.drop(call):
+            return
+        if not self.calls.is_closed(call):
+            why = failure or transaction.death(message) or _NO_ANSWER
+            cause, detail = why.cause, why.detail
+            detail = detail or f"the call ended as the dead letter {cause.value}"
+            error = error_reply(message, cause, detail, new_id())
+            self.give_back(transaction, error._replace(calls=message.calls[: depth + 1]))
+        self.calls.forget(transaction, call)
+
+    def _passes(self, answer: Message) -> bool:
+        caller = self.router.locate(answer.calls[-1].caller, answer.calls[-1].address)
+        return caller is not None and self.router.offers_of(caller).passes
+
+    def _log_return(
+        self, transaction: Transaction, answer: Message, emitted: Message | None
+    ) -> Message:
+        """Log an answer that no mailbox gets, because its caller is already waiting for it."""
+        call, routed = answer.calls[-1], Routed(emitted)
+        node = self.router.locate(call.caller, call.address) or self.topology.nodes[ROOT]
+        message = self.router.returned(answer, node.address, late=False)
+        routed.hops.append((message, node))
+        self.last_seq += 1
+        transaction.log(self.last_seq, message, mail.headers_json(message), _own_headers(routed))
+        transaction.report(routed)
+        return message
 
 
 def _own_headers(routed: Routed) -> str | None:

@@ -7,10 +7,10 @@ from functools import partial
 
 import trio
 
-from colony.model.address import Address
+from colony.model.address import ROOT, Address
 from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
-from colony.model.message import EXTERNAL, Body, Message, Role
+from colony.model.message import EXTERNAL, Body, Message, OpenCall, Role
 from colony.routing import Routed
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
@@ -49,11 +49,13 @@ class Ingress:
         ttl: int | None = None,
         trace_id: str | None = None,
         role: Role = Role.OPERATOR,
+        call: bool = False,
     ) -> Message:
-        """An envelope for `accept`."""
+        """An envelope for `accept`. The answer to a `call` is logged as an arrival at `/`."""
         if not is_storable([body, context, hop]):
             raise IngressRefused("nesting_too_deep", f"JSON may be nested {MAX_DEPTH} deep")
         id_, services = new_id(), self._services
+        ttl = ttl or services.settings.message_default_ttl
         return Message(
             id_,
             trace_id or id_,
@@ -61,12 +63,13 @@ class Ingress:
             EXTERNAL,
             target,
             None,
-            ttl or services.settings.message_default_ttl,
+            ttl,
             context or {},
             hop or {},
             Body.of(body),
             int(services.clock.now()),
             role,
+            (OpenCall(id_, EXTERNAL, ROOT, context or {}, ttl),) if call else (),
         )
 
     async def accept(
@@ -133,7 +136,8 @@ class Ingress:
                 raise IngressRefused("forbidden", f"an agent cannot send a '{slot}' slot")
         if routed.requests or message.target.reserved:
             raise IngressRefused("forbidden", "an agent cannot send a message to /colony")
-        for node in (nodes.get(message.target), *(node for _, node in routed.hops)):
+        later = (nodes.get(delayed.target) for delayed, _ in routed.delayed)
+        for node in (nodes.get(message.target), *(node for _, node in routed.hops), *later):
             if node and not node.is_hive and cell_types[node.type].guarded:
                 raise IngressRefused("forbidden", f"an agent cannot reach a {node.type} cell")
 

@@ -36,7 +36,7 @@ class Outlet:
         transaction = self._dispatcher.begin()
         if dead:
             transaction.dead_letter(dead)
-        transaction.finish(self.mailbox, item)
+        self._dispatcher.finish(transaction, item)
         transaction.submit()
 
     def _notify(self) -> None:

@@ -15,9 +15,9 @@ def take_secret(
 ) -> Body | None:
     """If a receiver's type finds a secret, take it out of all of `routed` and return it."""
     arrivals = routed.hops
-    if routed.dead:
+    if routed.dead or routed.delayed:
         nodes = topology.nodes
-        lost = (dead.message for dead in routed.dead)
+        lost = [dead.message for dead in routed.dead] + [message for message, _ in routed.delayed]
         arrivals = arrivals + [(m, nodes[m.target]) for m in lost if m.target in nodes]
     for message, node in arrivals:
         if node.config.type == HIVE or (redact := mailboxes[node.id].redact) is None:
@@ -37,6 +37,8 @@ def _replace_body(routed: Routed, old: Body, new: Body) -> None:
     routed.emitted = routed.emitted and cleaned(routed.emitted)
     routed.hops = [(cleaned(message), node) for message, node in routed.hops]
     routed.outputs = [message for message, _ in routed.hops if message.id in leaving]
+    routed.delayed = [(cleaned(message), delay) for message, delay in routed.delayed]
+    routed.answers = list(map(cleaned, routed.answers))
     routed.requests = list(map(cleaned, routed.requests))
     routed.for_slots = list(map(cleaned, routed.for_slots))
     routed.dead = [attrs.evolve(dead, message=cleaned(dead.message)) for dead in routed.dead]

@@ -13,6 +13,9 @@ would run it again. So the mailbox remembers it, and the cell keeps its receipts
        v                 |                    v
       done               +--resume, requeue-- parked
 
+A message that has to wait for a retry, a time or a person is not a state here. Its delivery ends,
+in the transaction that puts it into the table `deferred`, and it comes back as a new delivery.
+
 Only two facts survive a return to `queued`. `repeated` says that a cell may have begun on the
 message before. `may_have_crashed` says that this may have ended the process, so from now on each
 start is counted on disk, and a message that kills the daemon cannot do so for ever.
@@ -24,6 +27,7 @@ from attrs import define
 
 from colony.cell import Delivery
 from colony.model.message import Message
+from colony.storage.mail import FRESH, Progress
 
 State: TypeAlias = Literal["pending", "queued", "running", "parked", "ending", "done"]
 Step: TypeAlias = Literal["commit", "refuse", "take", "end", "park", "resume", "requeue"]
@@ -45,10 +49,13 @@ class QueuedDelivery:
     size: int
     redacted: bool = False  # the journal holds it without its secret
     starts: int = 0  # as committed
+    progress: Progress = FRESH
     state: State = "pending"
     repeated: bool = False
     may_have_crashed: bool = False
-    opened: Delivery | None = None  # as the cell had it when it parked it
+    owner: str = ""  # the cell whose mailbox counts it, which a swap can change
+    key: int | None = None  # while it runs under one
+    opened: Delivery | None = None  # as the cell has it, from its start to its end
 
     def advance(self, step: Step) -> None:
         """A step that the table lacks is a bug in the runtime, and raises `KeyError`."""

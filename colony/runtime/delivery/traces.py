@@ -1,10 +1,19 @@
-"""Which traces still have a message queued or running."""
+"""Which traces still have a message that is queued, running, or waiting for a delay or a retry."""
+
+from contextlib import suppress
+from functools import partial
 
 import trio
 
+from colony.storage import deferred
+from colony.storage.journal import Journal, JournalUnavailable
+
 
 class Traces:
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        # Messages that wait for a time are on disk alone, so only their number is known here.
+        self.scheduled = 0
+        self._journal = journal
         self._open: dict[str, int] = {}
         self._awaited: dict[str, trio.Event] = {}
 
@@ -18,6 +27,7 @@ class Traces:
             event.set()
 
     def is_open(self, trace_id: str) -> bool:
+        """Whether one of its messages is queued or running."""
         return trace_id in self._open
 
     def all_open(self) -> list[str]:
@@ -25,5 +35,14 @@ class Traces:
 
     async def settled(self, trace_id: str) -> None:
         """Return once all of the trace is finished and committed."""
-        if trace_id in self._open:
-            await self._awaited.setdefault(trace_id, trio.Event()).wait()
+        while trace_id in self._open or self.scheduled:
+            closed = self._awaited.setdefault(trace_id, trio.Event())
+            if trace_id not in self._open:
+                scheduled = False
+                with suppress(JournalUnavailable):  # As a write, it sees all that is decided.
+                    look = partial(deferred.is_scheduled, trace_id=trace_id)
+                    scheduled = await self._journal.write(look)
+                if not (scheduled or closed.is_set() or trace_id in self._open):
+                    self._awaited.pop(trace_id).set()
+                    return
+            await closed.wait()

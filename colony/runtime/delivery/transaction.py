@@ -28,7 +28,7 @@ class Outputs:
 
     journal: Journal
     inline_max_bytes: int
-    traces: Traces = field(factory=Traces)
+    traces: Traces
     traffic: Feed[Routed] = field(factory=Feed)
     finished: Feed[Message] = field(factory=Feed)  # deliveries whose end is committed
     secrets: dict[int, Body] = field(factory=dict)  # the bodies of redacted deliveries, by seq
@@ -37,7 +37,7 @@ class Outputs:
 class Transaction:
     """Build it and `submit` or `commit` it with no `await` in between."""
 
-    __slots__ = ("_after", "_entry", "_finished", "_mail", "_outputs", "_routed")
+    __slots__ = ("_after", "_before", "_entry", "_finished", "_mail", "_outputs", "_routed")
 
     def __init__(self, outputs: Outputs, refusable: bool) -> None:
         self._outputs = outputs
@@ -45,6 +45,7 @@ class Transaction:
         self._mail: list[tuple[Mailbox, QueuedDelivery]] = []
         self._finished: list[tuple[Mailbox, QueuedDelivery]] = []
         self._routed: list[Routed] = []
+        self._before: tuple[Callable[[], None], ...] = ()
         self._after: list[Callable[[bool], None]] = []
 
     def stored(self, body: Body) -> Body:
@@ -65,7 +66,8 @@ class Transaction:
     def post(self, mailbox: Mailbox, item: QueuedDelivery, secret: Body | None = None) -> None:
         if secret is not None:
             item.redacted, self._outputs.secrets[item.seq] = True, secret
-        self._entry.deliveries += (item.seq, mailbox.owner, item.size, item.redacted)
+        extra = mail.extra_json(item.message, item.progress)
+        self._entry.deliveries += (item.seq, mailbox.owner, item.size, item.redacted, extra)
         self._mail.append((mailbox, item))
         mailbox.count(1, item.size)
         self._outputs.traces.opened(item.message.trace_id)
@@ -81,8 +83,14 @@ class Transaction:
         routed.dead.append(dead)
         self.report(routed, redacted=redacted)
 
-    def finish(self, mailbox: Mailbox, item: QueuedDelivery) -> None:
+    def death(self, message: Message) -> DeadLetter | None:
+        """A dead letter of this transaction that is part of the same call as `message`."""
+        letters = (dead for routed in self._routed for dead in routed.dead)
+        return next((dead for dead in letters if message.calls[-1] in dead.message.calls), None)
+
+    def finish(self, mailbox: Mailbox, item: QueuedDelivery, *, hold: bool = False) -> None:
         item.advance("end")
+        mailbox.stop(item, hold=hold)
         self._entry.finished.append(item.seq)
         self._finished.append((mailbox, item))
         self._forget(mailbox, item)
@@ -94,7 +102,12 @@ class Transaction:
         """`callback` is told whether the transaction was committed. It must not raise."""
         self._after.append(callback)
 
+    def before_submit(self, callback: Callable[[], None]) -> None:
+        self._before += (callback,)
+
     def submit(self) -> None:
+        for callback in self._before:
+            callback()
         self._outputs.journal.submit(self._entry)
 
     async def commit(self) -> None:

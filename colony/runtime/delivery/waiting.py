@@ -11,6 +11,7 @@ from colony.model.address import Address
 from colony.model.message import Message
 from colony.model.topology import Topology
 from colony.runtime.core.feed import Feed
+from colony.runtime.delivery.calls import Calls
 from colony.runtime.delivery.traces import Traces
 from colony.runtime.delivery.transaction import Transaction
 from colony.storage import mail
@@ -30,7 +31,8 @@ class Waiting:
 class WaitingRows:
     """Keeps the `waiting` table and the count of open traces in step with a queue in memory."""
 
-    def __init__(self, traces: Traces) -> None:
+    def __init__(self, traces: Traces, calls: Calls) -> None:
+        self._calls = calls
         self._traces = traces
         self._ids = count(1)
 
@@ -50,6 +52,7 @@ class WaitingRows:
     ) -> None:
         waiting = Waiting(next(self._ids), kind, message)
         queue.append(waiting)
+        self._calls.hold(message)
         self._traces.opened(message.trace_id)
         transaction.write(
             partial(mail.insert_waiting, id_=waiting.id, kind=kind, queue=name, message=message)
@@ -64,6 +67,7 @@ class WaitingRows:
         transaction.afterwards(settle)
 
     def pop(self, transaction: Transaction, queue: deque[Waiting]) -> Waiting:
+        """Its calls stay held, until the caller has passed it on and releases them."""
         waiting = queue.popleft()
         transaction.write(partial(mail.delete_waiting, id_=waiting.id))
         transaction.afterwards(lambda _: self._traces.closed(waiting.message.trace_id))

@@ -108,14 +108,14 @@ class StagingArea:
     def _rename(self, step: Rename) -> Path:
         self._require_free(step.target, "")
         with _blamed("", step.source):
-            source = self._standing(step.source)
+            source = self.standing(step.source)
             self._require_movable(source)
         self.ops.append(DiskOp("move", step.source, step.target))
         return source
 
     def _rewrite(self, step: Rewrite) -> Path:
         with _blamed("", step.address):
-            standing = self._standing(step.address)
+            standing = self.standing(step.address)
             self._require_writable(standing)
             config = parse_config(step.document, self.env)
             if config.type != HIVE:
@@ -140,7 +140,7 @@ class StagingArea:
         with _blamed(seed.pointer, seed.address):
             rows = cell_folders.Rows(seed.table, dict(seed.columns), list(seed.rows))
             # The finish goes by the file and today's `.env`, not by what the cell runs with.
-            standing = self._standing(seed.address)
+            standing = self.standing(seed.address)
             file = self._rewritten.get(standing, standing / CONFIG)
             config = parse_config(read_document(file, CONFIG), self.env)
             if config.type not in self.cell_types:
@@ -162,7 +162,7 @@ class StagingArea:
                     return None
         return self.layout.directory(address)
 
-    def _standing(self, address: Address) -> Path:
+    def standing(self, address: Address) -> Path:
         path = self._locate(address)
         if path is None or not path.is_dir():
             raise Invalid("", "its folder is gone")

@@ -59,7 +59,7 @@ class HeldMutations:
         async def work() -> Verdict:
             case = await self._services.journal.read(partial(cases.find, case_id=case_id))
             if case is None or not (case.hold or case.decision):
-                raise NotFound("no held mutation has this id")
+                raise NotFound("nothing that waits for a person has this id")
             if case.decision not in (None, decision):
                 detail = f"{case.decided_by} has decided to {case.decision} it"
                 raise Conflict("already_decided", detail)

@@ -1,4 +1,4 @@
-"""One plan, made real: stage, quiesce, commit, finish, switch.
+"""One plan, made real: stage, prepare, commit, finish, switch.
 
 Nothing live changes before the commit, and nothing after it can be refused. So a crash at any
 instant leaves the old colony, or one that the next boot completes to the new one.
@@ -7,6 +7,7 @@ instant leaves the old colony, or one that the next boot completes to the new on
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 import apsw
@@ -16,12 +17,15 @@ from attrs import define, field
 
 from colony.model.faults import Faults
 from colony.model.json import dumps
+from colony.model.offers import Offers
 from colony.mutation.plan import Plan, Refusal
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
+from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.disk import roll_forward
 from colony.runtime.disk.staging import StagingArea, discard, has_disk_ops
 from colony.runtime.rewiring import verdicts
+from colony.runtime.rewiring.preparing import prepare_cells
 from colony.runtime.rewiring.verdicts import Attempt, Gate
 from colony.runtime.supervision.supervisors import Supervisors
 from colony.storage import graph, history, library, pending_ops
@@ -29,7 +33,8 @@ from colony.storage.library import Catalog, CatalogEntry
 from colony.storage.pending_ops import DiskOp
 from colony.storage.problems import Problem
 
-QUIESCE_SECONDS = 5.0
+# Most handlers are done in this time. One that is not goes on while the mutation commits.
+QUIESCE_SECONDS = 0.1
 
 log = structlog.get_logger("mutation")
 
@@ -43,11 +48,13 @@ class PlanExecutor:
     services: Services
     dispatcher: Dispatcher
     supervisors: Supervisors
+    offers: OfferRegistry
     attempt: Attempt
     plan: Plan
     env: Mapping[str, str] = field(repr=False)
     catalog: Catalog  # after `run`: as it is with this mutation
     gate: Gate
+    _learnt: dict[str, Offers] = field(factory=dict, init=False)
 
     async def run(self) -> Refusal | None:
         """Cancellation before the commit undoes the staging; after it, it waits for the finish."""
@@ -59,14 +66,13 @@ class PlanExecutor:
         try:
             if staged:
                 await trio.to_thread.run_sync(self._stage, stage)
+            starting = [node for node in plan.nodes_put if node.id in plan.start]
+            self._learnt = await prepare_cells(
+                services, starting, stage.standing, plan.topology, self.offers.of
+            )
             self._reached("staged")
             with self.supervisors.held(stopping):
-                if late := await self.supervisors.quiesce(stopping, QUIESCE_SECONDS):
-                    problem = (
-                        f"{', '.join(sorted(late))} did not finish the message in hand within "
-                        f"{QUIESCE_SECONDS:g} s. Nothing has changed; try again."
-                    )
-                    return verdicts.refusal("quiesce", "term_timeout", problem)
+                await self.supervisors.quiesce(stopping, QUIESCE_SECONDS)
                 self._reached("quiesced")
                 await services.journal.write(self._committer(stage.ops))
                 needed = True
@@ -117,35 +123,49 @@ class PlanExecutor:
         self._reached("committing")
 
     async def _complete(self, ops: Sequence[DiskOp], stopping: frozenset[str]) -> None:
-        plan, before = self.plan, self.catalog
+        plan, before, supervisors = self.plan, self.catalog, self.supervisors
         self._reached("committed")
+        moving = {node.id for node in plan.nodes_dropped}
         try:
             with trio.CancelScope(shield=True):
-                await self.supervisors.stop(stopping)
+                await supervisors.retire(stopping)
+                if plan.trash:
+                    await supervisors.stop(moving)
                 self._reached("stopped")
-                if ops or plan.templates_used:
-                    await trio.to_thread.run_sync(self._finish, ops)
-            self._reached("finished")
-            await self._switch(ops, catalog_changed=self.catalog is not before)
+                async with supervisors.files_closed(moving):
+                    if ops or plan.templates_used:
+                        await trio.to_thread.run_sync(self._finish, ops)
+                    self._reached("finished")
+                    switched = self._switch(ops, catalog_changed=self.catalog is not before)
+            await switched.wait()
         except Exception as error:
             raise RollForwardFailed(str(error)) from error
         self._reached("switched")
 
-    async def _switch(self, ops: Sequence[DiskOp], *, catalog_changed: bool) -> None:
+    def _switch(self, ops: Sequence[DiskOp], *, catalog_changed: bool) -> trio.Event:
+        """Route by the new topology from this instant. The event is set once the mail follows."""
         plan, dispatcher, supervisors = self.plan, self.dispatcher, self.supervisors
         old = dispatcher.topology
-        dispatcher.route_by(plan.topology)
-        touched = supervisors.adopt(old, plan.topology, plan.revive)
-        with supervisors.held({*plan.forward, *plan.forward.values()}):
-            transaction = dispatcher.begin()
-            supervisors.hand_over(plan.forward)
-            dispatcher.hand_over(transaction, plan.forward, roll_forward.moves(ops))
-            transaction.write(partial(pending_ops.forget, mutation_id=self.attempt.id))
-            if catalog_changed:
-                transaction.write(partial(library.store_catalog, catalog=self.catalog))
-            for supervisor in touched:
-                supervisor.notify()
-            await transaction.commit()
+        for cell_id in plan.start:
+            self.offers.forget(cell_id)
+        for cell_id, offers in self._learnt.items():
+            self.offers.learn(cell_id, offers)
+        dispatcher.route_by(plan.topology, plan.forward)
+        touched = supervisors.adopt(old, plan.topology, plan.revive, plan.forward.keys())
+        holds, switched = ExitStack(), trio.Event()
+        holds.callback(switched.set)
+        holds.enter_context(supervisors.held({*plan.forward, *plan.forward.values()}))
+        transaction = dispatcher.begin()
+        supervisors.hand_over(plan.forward)
+        dispatcher.hand_over(transaction, plan.forward, roll_forward.moves(ops))
+        transaction.write(partial(pending_ops.forget, mutation_id=self.attempt.id))
+        if catalog_changed:
+            transaction.write(partial(library.store_catalog, catalog=self.catalog))
+        transaction.afterwards(lambda _: holds.close())
+        for supervisor in touched:
+            supervisor.notify()
+        transaction.submit()
+        return switched
 
     def _finish(self, ops: Sequence[DiskOp]) -> None:
         layout, durable = self.services.layout, self.services.durable

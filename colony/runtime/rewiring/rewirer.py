@@ -32,6 +32,7 @@ from colony.runtime.core.feed import Event
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.ingress import IngressRefused
+from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.disk.facts import disk_facts
 from colony.runtime.disk.staging import StagingArea, has_disk_ops
 from colony.runtime.rewiring import secrecy, verdicts
@@ -58,7 +59,12 @@ log = structlog.get_logger("mutation")
 
 class Rewirer:
     def __init__(
-        self, services: Services, dispatcher: Dispatcher, supervisors: Supervisors, catalog: Catalog
+        self,
+        services: Services,
+        dispatcher: Dispatcher,
+        supervisors: Supervisors,
+        offers: OfferRegistry,
+        catalog: Catalog,
     ) -> None:
         self.gate = Gate()  # A gate that undoes changes needs this object, so it is set later.
         self.catalog = catalog
@@ -67,6 +73,7 @@ class Rewirer:
         self._services = services
         self._dispatcher = dispatcher
         self._supervisors = supervisors
+        self._offers = offers
 
     async def submit(self, document: Json, origin: Origin = OPERATOR) -> Verdict:
         """A mutation or a manifest. If the caller is cancelled, it still runs to its end."""
@@ -274,6 +281,7 @@ class Rewirer:
             self._services,
             self._dispatcher,
             self._supervisors,
+            self._offers,
             attempt,
             plan,
             env,

@@ -22,7 +22,7 @@ from colony.storage.history import LogRow
 Planner: TypeAlias = Callable[[Topology, Facts], Plan | Refusal]
 
 # Refusals that say nothing about the mutation, so that the same one may succeed later.
-PASSING = ("db", "shutdown_draining", "term_timeout")
+PASSING = ("db", "shutdown_draining")
 
 
 @frozen

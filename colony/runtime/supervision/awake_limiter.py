@@ -26,7 +26,8 @@ _CELLS_WORTH_A_TRIM = 16
 class Sleeper(Protocol):
     """A cell that sleeps when it has nothing to do."""
 
-    workers: Workers | None
+    @property
+    def workers(self) -> Workers | None: ...
 
     def notify(self) -> None: ...
 
@@ -34,7 +35,7 @@ class Sleeper(Protocol):
 class AwakeLimiter:
     def __init__(self) -> None:
         self._count = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_PER_CELL
-        self._awake: dict[Sleeper, None] = {}  # awake, and able to sleep; oldest first
+        self._awake: dict[object, Sleeper] = {}  # awake, and able to sleep; oldest first
         self._admitted: set[Sleeper] = set()
         self._queued: OrderedDict[Sleeper, None] = OrderedDict()
         self._line = trio.StrictFIFOLock()
@@ -63,19 +64,19 @@ class AwakeLimiter:
                 while len(self._awake) >= self._count and self._evict_one():
                     with trio.move_on_after(_PATIENCE):
                         await self._freed.park()
-        self._awake[cell] = None
+        self._awake[instance := object()] = cell
         self.admit_next(cell)
         self._peak = max(self._peak, len(self._awake))
         try:
             yield
         finally:
-            del self._awake[cell]
+            del self._awake[instance]
             self._freed.unpark()
             self._trim()
 
     def _evict_one(self) -> bool:
         """Ask an idle cell to sleep, or else a busy one. False if none ever will."""
-        serving = [cell.workers for cell in self._awake if cell.workers]
+        serving = [cell.workers for cell in self._awake.values() if cell.workers]
         willing = [workers for workers in serving if workers.may_sleep and not workers.leaving]
         if willing:
             next((workers for workers in willing if workers.idle), willing[0]).leave()

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
+import orjson
 import structlog
 import trio
 from attrs import define, frozen
@@ -14,19 +17,30 @@ from colony.cell import Blob, Budget, CellDb, Delivery, Mount
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
-from colony.model.json import MAX_DEPTH, JsonObject, is_storable
+from colony.model.json import MAX_DEPTH, JsonObject, dumps, is_storable
 from colony.model.message import Body, Cause, DeadLetter, Emission, Message
 from colony.model.node import Node
+from colony.model.offers import Available, Offers
 from colony.process.children import Children
-from colony.routing import error_reply
+from colony.routing import Calling, error_reply
+from colony.routing.edges import Exits
 from colony.runtime.core.feed import Event
 from colony.runtime.core.mounts import Mounts
 from colony.runtime.core.services import Services
+from colony.runtime.delivery.bodies import load_body
+from colony.runtime.delivery.calls import Waiter
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.ingress import Ingress
+from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.delivery.states import QueuedDelivery
 from colony.runtime.delivery.transaction import Transaction
+from colony.storage import mail
 from colony.storage.journal import JournalUnavailable
+
+# How long a caller waits for a cell that has yet to ask its server what it offers.
+OFFER_SECONDS = 10.0
+
+_NO_BODY = Body.of({"messages": []})
 
 
 @define
@@ -46,6 +60,7 @@ class Environment:
     ingress: Ingress
     mounts: Mounts
     budget: Budget
+    offers: OfferRegistry
 
 
 class Context:
@@ -64,6 +79,9 @@ class Context:
         self.parking: set[Delivery] = set()  # `park` was called; `handle` has not returned
         self.parked: dict[Delivery, QueuedDelivery] = {}
         self.resumed_early: set[Delivery] = set()
+        self.deferring: dict[Delivery, float] = {}
+        # Set when a mutation has replaced this instance, which only finishes what it has in hand.
+        self.last_exits: Exits | None = None
         self._environment = environment
         self._services = services = environment.services
         self._dispatcher = environment.dispatcher
@@ -75,7 +93,8 @@ class Context:
 
     @property
     def directory(self) -> Path:
-        return self._services.layout.directory(self.address)
+        node = self._dispatcher.router.by_id.get(self.id) if self.last_exits else None
+        return self._services.layout.directory(node.address if node else self.address)
 
     @property
     def db(self) -> CellDb:
@@ -98,17 +117,25 @@ class Context:
         cause: Message | None,
         *,
         direct: bool = False,
+        calling: Calling | None = None,
+        on_text: Callable[[str], None] | None = None,
     ) -> None:
-        """Add an emission to `transaction`: the answer to `cause`, or the start of a new trace."""
-        dispatcher, address, fault = self._dispatcher, self.address, None
+        """Add an emission to `transaction`: the answer to `cause`, or the start of a new trace.
+
+        With `calling` it goes ahead of any request to `/colony`.
+        """
+        dispatcher, fault = self._dispatcher, None
+        address, exits = self._place() if self.last_exits else (self.address, None)
         hop, value, target = emission
+        if cause and cause.calls and dispatcher.router.offers_of(self.node).passes:
+            hop = cause.hop | hop
         try:
             body = Body.of(value) if is_storable(hop) else None
         except TypeError:
             body = None
         if body is None:
             fault = Cause.INVALID_BODY, f"it is not JSON, or nested more than {MAX_DEPTH} deep"
-            hop, body = {}, Body.of({"messages": []})
+            hop, body = {}, _NO_BODY
         elif self._strict and not direct and (reason := self.contract.check_emits(value, hop)):
             fault = Cause.CONTRACT_VIOLATION, reason
         id_ = new_id()
@@ -124,20 +151,46 @@ class Context:
             hop,
             transaction.stored(body),
             int(self.now()),
+            None,
+            cause.calls if cause else (),
         )
-        if fault is None:
-            (dispatcher.reply if direct else dispatcher.emit)(transaction, self.id, message)
-        elif fault[0] is Cause.CONTRACT_VIOLATION and cause and cause.reply_to:
-            dispatcher.reply(transaction, self.id, error_reply(cause, *fault, id_))
+        if fault is not None:
+            told = fault[0] is Cause.CONTRACT_VIOLATION and not message.calls
+            if told and cause and cause.reply_to:
+                dispatcher.reply(transaction, self.id, error_reply(cause, *fault, id_))
+            else:
+                transaction.dead_letter(DeadLetter(fault[0], address, message, fault[1]))
+        elif direct:
+            dispatcher.reply(transaction, self.id, message)
+        elif calling or exits:
+            routed = dispatcher.router.emit(message, calling or Calling(), exits)
+            if calling and calling.id and routed.calls:
+                dispatcher.calls.expect(routed.calls[0].calls[-1])
+            if on_text and routed.calls:
+                dispatcher.calls.listen(transaction, routed.calls[0].calls[-1], on_text)
+            dispatcher.record(transaction, routed, self.id)
         else:
-            transaction.dead_letter(DeadLetter(fault[0], address, message, fault[1]))
+            dispatcher.emit(transaction, self.id, message)
 
-    async def emit(self, emission: Emission, *, key: str | None = None) -> None:
+    async def emit(
+        self,
+        emission: Emission,
+        *,
+        key: str | None = None,
+        context: JsonObject | None = None,
+        on_text: Callable[[str], None] | None = None,
+        way_back: str | None = None,
+    ) -> None:
+        cause = Message.from_json(orjson.loads(way_back)) if way_back else None
+
         def build(transaction: Transaction) -> list[str]:
-            self.route(transaction, emission, None)
+            calling = None
+            if (context or on_text) and self._dispatcher.router.exits(self.address).has_calls:
+                calling = Calling(context)
+            self.route(transaction, emission, cause, calling=calling, on_text=on_text)
             return []
 
-        while not self._services.tasks.draining:
+        while not (self._services.tasks.draining or self.last_exits):
             try:
                 await self._environment.ingress.commit_once(self.id, key, build)
                 return
@@ -145,13 +198,74 @@ class Context:
                 await trio.sleep(1)
         await trio.sleep_forever()
 
+    def way_back(self, delivery: Delivery) -> str:
+        ttl = self._services.settings.message_default_ttl
+        bare = delivery.message._replace(body=_NO_BODY, hop={}, ttl=ttl, answers=None)
+        return dumps(bare.as_late().to_json())
+
+    async def call(
+        self,
+        delivery: Delivery,
+        step: str,
+        request: Emission,
+        *,
+        context: JsonObject | None = None,
+        timeout_ms: int | None = None,
+        on_text: Callable[[str], None] | None = None,
+    ) -> Delivery:
+        cause, calls = delivery.message, self._dispatcher.calls
+        call_id, answer = f"{cause.id}/{step}", None
+        if (waiter := calls.waiter(call_id)) is None and delivery.repeated:
+            find = partial(mail.first_answer, trace_id=cause.trace_id, call_id=call_id)
+            answer = await self._services.journal.read(find)
+        if waiter is None and answer is None:
+            transaction = self._dispatcher.begin()
+            self.route(transaction, request, cause, calling=Calling(context, call_id))
+            waiter = calls.waiter(call_id)
+            transaction.submit()
+        if waiter:
+            if on_text and waiter.answer is None:
+                calls.listeners[call_id] = on_text
+            answer = await self._await(waiter, cause, timeout_ms)
+        if answer is None:
+            await trio.lowlevel.checkpoint()
+            detail = f"no call edge of {self.address} takes this request"
+            answer = error_reply(cause, Cause.NO_ROUTE, detail, new_id())._replace(answers=call_id)
+        return Delivery(answer, (await load_body(self._services.blobs, answer.body)).value or {})
+
+    async def available(self, context: JsonObject) -> Available:
+        def unknown() -> bool:
+            providers = self._dispatcher.router.offers.providers(self._place()[0])
+            return not all(provider.offers.known for provider in providers)
+
+        if unknown():
+            with trio.move_on_after(OFFER_SECONDS):
+                while unknown():
+                    await self._environment.offers.changed.park()
+        return self._dispatcher.router.available(self._place()[0], context)
+
+    def offer(self, offers: Offers) -> None:
+        if not self.last_exits and self._environment.offers.learn(self.id, offers):
+            self._dispatcher.route_by(self._dispatcher.topology)
+            self.publish("offers", {"tools": [tool.name for tool in offers.tools]})
+
+    def is_streamed(self, delivery: Delivery) -> bool:
+        return self._dispatcher.calls.listener(delivery.message) is not None
+
+    def stream(self, delivery: Delivery, text: str) -> None:
+        if listener := self._dispatcher.calls.listener(delivery.message):
+            listener(text)
+
+    def defer(self, delivery: Delivery, until: float) -> None:
+        self.deferring[delivery] = until
+
     def park(self, delivery: Delivery) -> None:
         self.parking.add(delivery)
 
     def resume(self, delivery: Delivery) -> None:
         delivery.resumed = True
         if item := self.parked.pop(delivery, None):
-            self._dispatcher.mailboxes[self.id].resume(item)
+            self._dispatcher.mailboxes[item.owner].resume(item)
         elif delivery in self.parking:
             self.resumed_early.add(delivery)
 
@@ -182,3 +296,26 @@ class Context:
     def mounted(self, name: str) -> Mount | None:
         mounted = self._environment.mounts.by_name.get(name)
         return mounted.mount if mounted else None
+
+    def _place(self) -> tuple[Address, Exits | None]:
+        """Where it speaks from: its successor's place, or if it has none, its own last edges."""
+        node = self._dispatcher.router.locate(self.id, self.address)
+        return (node.address, None) if node and node.active else (self.address, self.last_exits)
+
+    async def _await(
+        self, waiter: Waiter, cause: Message, timeout_ms: int | None
+    ) -> Message | None:
+        with trio.move_on_after(float("inf") if timeout_ms is None else timeout_ms / 1000):
+            await waiter.committed.wait()
+        if waiter.answer is None:
+            if waiter.started:
+                why = Cause.OUTCOME_UNKNOWN, f"no answer within {timeout_ms} ms; it may have run"
+            else:
+                why = Cause.CALL_TIMEOUT, f"it had not started after {timeout_ms} ms, and will not"
+            error = error_reply(cause, *why, new_id())._replace(calls=(*cause.calls, waiter.call))
+            transaction = self._dispatcher.begin()
+            self._dispatcher.give_back(transaction, error)
+            self._dispatcher.calls.close(transaction, waiter.call, cancelled=True)
+            transaction.submit()
+        await waiter.committed.wait()
+        return waiter.answer

@@ -12,6 +12,9 @@ the next start, because an immediate restart would meet the same fault and spin.
 A cell that has crashed too often, or has been switched off, will not run. Its mail must still end
 somewhere, so it wakes into `rejecting` and turns that mail into dead letters.
 
+A mutation does not wait for a busy instance. It *retires* it: the cell counts as stopped, while the
+old instance finishes the messages in its hands and takes no more.
+
 Pauses and holds are not states. They only decide whether an instance is given its next message, and
 they outlast any number of instances.
 """

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 
 import attrs
@@ -35,7 +35,13 @@ class Supervisors:
         """The supervisor of a cell in the current topology."""
         return self.by_id[node.id]
 
-    def adopt(self, old: Topology, new: Topology, revive: Collection[str] = ()) -> list[Supervisor]:
+    def adopt(
+        self,
+        old: Topology,
+        new: Topology,
+        revive: Collection[str] = (),
+        succeeded: Collection[str] = (),
+    ) -> list[Supervisor]:
         """Bring the supervisors in line with `new`. Returns those to notify."""
         touched = []
         if new.nodes is not old.nodes or revive:
@@ -46,12 +52,16 @@ class Supervisors:
             for address in old.nodes.keys() - new.nodes.keys() | {n.address for n in changed}:
                 if (gone := old.nodes.get(address)) and gone.id not in kept and not gone.is_hive:
                     changed.append(attrs.evolve(gone, active=False))
-            touched = [self._adopt(node, node.id in revive) for node in changed if not node.is_hive]
+            touched = [
+                self._adopt(node, node.id in revive, node.id in succeeded)
+                for node in changed
+                if not node.is_hive
+            ]
         return touched
 
-    def _adopt(self, node: Node, revive: bool) -> Supervisor:
+    def _adopt(self, node: Node, revive: bool, succeeded: bool) -> Supervisor:
         if supervisor := self.by_id.get(node.id):
-            supervisor.update(node, revive=revive)
+            supervisor.update(node, revive=revive, succeeded=succeeded)
         else:
             supervisor = Supervisor(self._environment, self._limiter, node)
             self.by_id[node.id] = supervisor
@@ -71,25 +81,32 @@ class Supervisors:
                 supervisor.holds -= 1
                 supervisor.notify()
 
-    async def quiesce(self, cell_ids: Collection[str], seconds: float) -> list[Address]:
-        """Wait for the handlers of held cells. Returns the cells that were not done in time."""
-        supervisors = self._existing(cell_ids)
+    async def quiesce(self, cell_ids: Collection[str], seconds: float) -> None:
+        """Give the handlers of held cells some time to finish."""
         with trio.move_on_after(seconds):
-            for supervisor in supervisors:
-                if supervisor.workers is not None:
-                    await supervisor.workers.quiet()
-        return [
-            supervisor.node.address
-            for supervisor in supervisors
-            if supervisor.workers and supervisor.workers.in_hand
-        ]
+            for supervisor in self._existing(cell_ids):
+                for workers in supervisor.instances:
+                    await workers.quiet()
 
     async def stop(self, cell_ids: Collection[str]) -> None:
         """End held cells. Their databases are closed and their children gone when this returns."""
         async with trio.open_nursery() as nursery:
             for supervisor in self._existing(cell_ids):
+                nursery.start_soon(supervisor.stop)
+
+    async def retire(self, cell_ids: Collection[str]) -> None:
+        """Like `stop`, but an instance with messages in hand goes on until it is done with them."""
+        async with trio.open_nursery() as nursery:
+            for supervisor in self._existing(cell_ids):
                 if supervisor.running:
-                    nursery.start_soon(supervisor.stop)
+                    nursery.start_soon(supervisor.retire)
+
+    @asynccontextmanager
+    async def files_closed(self, cell_ids: Collection[str]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for supervisor in self._existing(cell_ids):
+                await stack.enter_async_context(supervisor.files_closed())
+            yield
 
     def hand_over(self, forward: Mapping[str, str]) -> None:
         """Move any pause from each key to its value."""
@@ -123,20 +140,7 @@ class Supervisors:
     @property
     def busy(self) -> list[Supervisor]:
         """The cells with work that will go on by itself."""
-        return [
-            supervisor
-            for supervisor in self.by_id.values()
-            if (supervisor.workers and supervisor.workers.in_hand)
-            or (
-                not supervisor.paused
-                and supervisor.mailbox.depth
-                > (
-                    supervisor.workers.parked
-                    if supervisor.workers and not supervisor.kind.resumes_itself
-                    else 0
-                )
-            )
-        ]
+        return [cell for cell in self.by_id.values() if cell.mailbox.depth and _is_busy(cell)]
 
     def _is_paused(self, address: Address) -> bool:
         if not self._paused_ids:
@@ -147,3 +151,9 @@ class Supervisors:
 
     def _existing(self, cell_ids: Collection[str]) -> list[Supervisor]:
         return [self.by_id[cell_id] for cell_id in cell_ids if cell_id in self.by_id]
+
+
+def _is_busy(cell: Supervisor) -> bool:
+    parked = cell.workers.parked if cell.workers and not cell.kind.resumes_itself else 0
+    mailbox = cell.mailbox
+    return bool(mailbox.running) or (not cell.paused and mailbox.depth > parked + mailbox.blocked)

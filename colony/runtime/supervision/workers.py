@@ -9,9 +9,10 @@ import trio
 from colony.cell import Lifetime
 from colony.model.message import Cause
 from colony.runtime.core import faults
+from colony.runtime.delivery.mailbox import Mailbox
 from colony.runtime.delivery.states import QueuedDelivery
 from colony.runtime.supervision.handling import Handler
-from colony.storage.journal import Journal
+from colony.storage.journal import Journal, JournalUnavailable
 
 # A handler need not reach a checkpoint, and a full mailbox must not starve the other cells.
 _MESSAGES_PER_TURN = 32
@@ -30,15 +31,24 @@ class Owner(Protocol):
 
 class Workers:
     def __init__(
-        self, owner: Owner, handler: Handler, journal: Journal, nursery: trio.Nursery
+        self,
+        owner: Owner,
+        handler: Handler,
+        mailbox: Mailbox,
+        journal: Journal,
+        nursery: trio.Nursery,
     ) -> None:
         self.in_hand = 0
+        self.context = handler.context
         self._owner = owner
-        self._mailbox = handler.mailbox
+        self._mailbox = mailbox
         self._journal = journal
         self._handler = handler
         self._nursery = nursery
-        self._stateless = handler.cell.lifetime is Lifetime.STATELESS
+        cell = handler.cell
+        # Its messages do not depend on each other, so one that fails need not end the instance.
+        self.independent = cell.lifetime is Lifetime.STATELESS or cell.concurrency > 1
+        self.fault: Exception | None = None  # which the instance is ending for
         self._count = 0
         self._waiting = trio.lowlevel.ParkingLot()
         self._quiet = trio.lowlevel.ParkingLot()
@@ -58,8 +68,15 @@ class Workers:
     def idle(self) -> bool:
         return not self.in_hand and not (self._mailbox.has_mail and self._owner.may_take_mail)
 
+    @property
+    def _may_start(self) -> bool:
+        """Messages that an earlier instance is finishing count towards the limit."""
+        mailbox = self._mailbox
+        room = mailbox.running < self._handler.cell.concurrency
+        return room and not self.leaving and mailbox.has_mail and self._owner.may_take_mail
+
     def notify(self) -> None:
-        if not self._mailbox.has_mail or self._nursery.cancel_scope.cancel_called:
+        if not self._may_start:
             return
         if self._waiting:
             self._waiting.unpark()
@@ -94,44 +111,52 @@ class Workers:
             self._nursery.cancel_scope.cancel()
 
     async def _work(self) -> None:
-        owner, mailbox, journal = self._owner, self._mailbox, self._journal
+        mailbox, journal = self._mailbox, self._journal
         while True:
-            if self.leaving or not mailbox.has_mail or not owner.may_take_mail:
+            if not self._may_start:
                 await self._waiting.park()
-            elif (item := mailbox.take()) is None:
-                await mailbox.refill()
-                if not self.in_hand:
-                    self._quiet.unpark_all()
-            else:
+            elif item := mailbox.take():
                 self.notify()
                 await self._carry(item)
                 if journal.crowded:
                     await journal.room()
                 elif not self._handled % _MESSAGES_PER_TURN:
                     await trio.lowlevel.checkpoint()
+            elif mailbox.needs_refill:
+                try:
+                    await mailbox.refill()
+                except JournalUnavailable as error:
+                    self.fault = error
+                    self.leave()
+                if not self.in_hand:
+                    self._quiet.unpark_all()
 
     async def _carry(self, item: QueuedDelivery) -> None:
         self.in_hand += 1
         try:
-            if not await self._handler.deliver(item) and not self._stateless:
+            if not await self._handler.deliver(item) and not self.independent:
                 self.leaving = True
         except Exception as error:
             if faults.is_outage(error):
                 item.may_have_crashed = False  # The tries that wait it out are not replays.
-                self._mailbox.requeue(item)
-                raise
+                self._handler.mailbox_of(item).requeue(item)
+                self.fault, self.leaving = error, True
+                return
             reason = type(error).__name__ if item.redacted else self._owner.describe(error)
             self._handler.fail(item, Cause.CELL_CRASHED, reason)
-            if not self._stateless:
-                raise
-            self._owner.report_crash(error, reason)
+            if self.independent:
+                self._owner.report_crash(error, reason)
+            else:
+                self.fault, self.leaving = error, True
         except BaseException:
             item.may_have_crashed = True
-            self._mailbox.requeue(item)
+            self._handler.mailbox_of(item).requeue(item)
             raise
         finally:
             self.in_hand -= 1
             self._handled += 1
+            if self.leaving:
+                self._handler.mailbox_of(item).on_mail()
             if not self.in_hand:
                 self._last_busy = trio.current_time()
                 self._quiet.unpark_all()

@@ -1,6 +1,9 @@
 """The gate: held mutations, its standing, and the kernel's tools."""
 
+from contextlib import suppress
+
 from colony.runtime.admin.query_params import Param
+from colony.runtime.core.faults import NotFound
 from colony.runtime.gate import approvals
 from colony.runtime.gate.overview import overview
 from colony.surface.api.mutations import verdict_reply
@@ -30,8 +33,21 @@ _RULING = having(
     findings=array(having(code=STRING, severity=STRING, path=maybe(STRING), message=STRING)),
     enforced=BOOLEAN,
 )
+_HELD_CALL = having(
+    id=STRING,
+    kind=one_of("call"),
+    path=STRING,
+    tool=ANY,
+    arguments=ANY,
+    channel=ANY,
+    user_id=ANY,
+    trace_id=STRING,
+    created_at=INTEGER,
+)
+_OUTCOME = having(outcome=STRING, id=STRING)
 _HELD = having(
     id=STRING,
+    kind=one_of("mutation"),
     agent=STRING,
     created_at=INTEGER,
     scope=STRING,
@@ -83,10 +99,15 @@ async def show_gate(call: Call) -> Answer:
     }
 
 
-@routes.get("/colony/approvals", READERS, reply=having(approvals=array(_HELD)))
+@routes.get(
+    "/colony/approvals", READERS, reply=having(approvals=array({"anyOf": [_HELD, _HELD_CALL]}))
+)
 async def list_approvals(call: Call) -> Answer:
-    """List the mutations that wait for a person, oldest first."""
-    return {"approvals": await call.colony.journal.read(approvals.listed)}
+    """List the mutations and the calls that wait for a person, oldest first."""
+    mutations = await call.colony.journal.read(approvals.listed)
+    held = [entry | {"kind": "mutation"} for entry in mutations]
+    held += await call.colony.held_calls.listed()
+    return {"approvals": sorted(held, key=lambda entry: entry["id"])}
 
 
 @routes.post(
@@ -95,18 +116,21 @@ async def list_approvals(call: Call) -> Answer:
     body=shape(
         ["decision"], decision=one_of("approve", "reject"), reason=STRING | {"maxLength": 2000}
     ),
-    reply=having(mutation=having(outcome=STRING, id=STRING)),
+    reply=shape(mutation=_OUTCOME, call=_OUTCOME),
     other_replies={
         409: "The other decision has been made.",
         422: "Approved, but it no longer fits the graph: the verdict says why.",
     },
 )
 async def decide_approval(call: Call) -> Answer:
-    """Plan a held mutation again and apply it once, or turn it down. A repeat changes nothing."""
+    """Apply a held mutation or start a held call, or reject it. A repeat changes nothing."""
     body, person = call.checked(), call.caller.name or "an operator"
-    verdict = await call.colony.held_mutations.decide(
-        call.path["id"], body["decision"], person, body.get("reason", "")
-    )
+    decision = (call.path["id"], body["decision"], person, body.get("reason", ""))
+    with suppress(NotFound):
+        decided = await call.colony.held_calls.decide(*decision)
+        call.record(f"call_{decided['outcome']}", id=decided["id"])
+        return {"call": decided}
+    verdict = await call.colony.held_mutations.decide(*decision)
     as_asked = verdict.document["mutation"].get("error_code") == "gate_rejected"
     return verdict.document if as_asked else verdict_reply(verdict)
 

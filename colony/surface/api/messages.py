@@ -12,7 +12,17 @@ from colony.surface.envelopes import MAX_TTL, ORIGINS, TYPES, Post, read_post, r
 from colony.surface.errors import Refused
 from colony.surface.exchange import JSON, BodyLimit
 from colony.surface.routes import WRITERS, Answer, Call, Reply, Routes, parse_json
-from colony.surface.shapes import INTEGER, OBJECT, STRING, UUID, array, maybe, one_of, shape
+from colony.surface.shapes import (
+    BOOLEAN,
+    INTEGER,
+    OBJECT,
+    STRING,
+    UUID,
+    array,
+    maybe,
+    one_of,
+    shape,
+)
 
 NDJSON = "application/x-ndjson"
 MULTIPART = "multipart/form-data"
@@ -44,6 +54,7 @@ _POST = shape(
     ),
     headers=maybe(OBJECT),
     hop=maybe(OBJECT),
+    call=BOOLEAN,
     ttl=maybe(INTEGER) | {"minimum": 1, "maximum": MAX_TTL},
 ) | {"examples": [{"target": "/", "body": {"messages": []}}]}
 
@@ -98,8 +109,10 @@ async def post_messages(call: Call) -> Answer:
 
 
 def _message(call: Call, post: Post) -> Message:
-    target, body, context, hop, ttl = post
-    return call.colony.ingress.message(target, body, context, hop, ttl=ttl, role=call.caller.role)
+    target, body, context, hop, ttl, is_call = post
+    return call.colony.ingress.message(
+        target, body, context, hop, ttl=ttl, role=call.caller.role, call=is_call
+    )
 
 
 async def _batch(call: Call) -> list[Message]:
@@ -133,8 +146,8 @@ async def _upload(call: Call, key: str | None) -> Post:
 
 
 async def _settled(call: Call, trace_id: str, seconds: float) -> JsonObject:
-    traces = call.colony.traces
+    status = "timeout"
     with call.service.waiting(seconds):
-        await traces.settled(trace_id)
-    status = "timeout" if traces.is_open(trace_id) else "settled"
+        await call.colony.traces.settled(trace_id)
+        status = "settled"
     return {"status": status, **await call.colony.queries.outcome(trace_id)}
