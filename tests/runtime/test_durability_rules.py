@@ -17,6 +17,7 @@ from colony.cell import Emission, Lifetime, Replay
 from colony.cell.db import Postponed
 from colony.storage import journal
 from colony.storage.database import copy_database, open_reader
+from tests.runtime.calling import until
 from tests.runtime.probe import boot_probe, causes, numbered, probe_type
 from tests.support.colony import PATIENCE, boot
 from tests.support.trees import cell, edge, hive, write_tree
@@ -217,23 +218,25 @@ async def swap_the_pair(colony):
 
 
 async def test_message_in_hand_is_not_delivered_again_when_its_cell_inherits_mail(tmp_path):
-    handled, began, go = [], [trio.Event(), trio.Event()], trio.Event()
+    handled, began, go = [], [trio.Event() for _ in range(3)], [trio.Event() for _ in range(3)]
 
-    async def hold_the_first(self, delivery):
-        handled.append(delivery.body["n"])
-        began[delivery.body["n"]].set()
-        await go.wait()
+    async def hold(self, delivery):
+        handled.append(number := delivery.body["n"])
+        began[number].set()
+        await go[number].wait()
         return []
 
-    kind = probe_type(hold_the_first, lifetime=Lifetime.STATELESS, concurrency=3)
+    kind = probe_type(hold, lifetime=Lifetime.STATELESS, concurrency=2)
     async with boot(write_pair(tmp_path), {"probe": kind}) as colony:
-        await colony.post(numbered(0), "/new")
-        await reached(began[0])
-        await swap_the_pair(colony)  # The heir reads its mail from the journal again.
-        await colony.post(numbered(1), "/new")
+        for number in range(3):
+            await colony.post(numbered(number), "/new")
         await reached(began[1])
-        assert handled == [0, 1]
-        go.set()
+        await swap_the_pair(colony)  # The heir reads its mail from the journal again.
+        go[1].set()
+        await until(lambda: len(handled) > 2)
+        for event in go:
+            event.set()
+        assert handled == [0, 1, 2]
 
 
 async def test_mail_follows_a_swap_after_a_crash_at_any_commit(tmp_path, one_entry_a_commit):
