@@ -11,6 +11,7 @@ from colony.cell import (
     Emission,
     Json,
     JsonObject,
+    loads,
     type_name,
 )
 from colony.process import transcript
@@ -69,7 +70,7 @@ def read_output(run: Run, contract: Contract, duration_ms: int) -> list[Emission
         silent = "was killed by a signal" if run.exit_code < 0 else "failed and printed nothing"
         raise CellError("script_failed", text or f"the script {silent}", **facts)
     try:
-        printed = orjson.loads(run.stdout.head.decode(errors="replace"))
+        printed = loads(run.stdout.head.decode(errors="replace").encode())
     except orjson.JSONDecodeError as error:
         problem = f"is not JSON: {error}" if run.stdout.head.strip() else "is empty"
         raise CellError("invalid_json", f"the script's stdout {problem}", **facts) from None

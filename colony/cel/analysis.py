@@ -40,6 +40,16 @@ def requirements(tree: Node, outcome: bool = True) -> Requirements:
     return {}
 
 
+def prefixes(tree: Node) -> dict[str, str]:
+    """Headers that must start with a certain text for `tree` to be true."""
+    match tree:
+        case Node(Kind.METHOD, "startsWith", (subject, Node(Kind.LITERAL, str(prefix)))):
+            return {str(header): prefix} if (header := header_read(subject)) else {}
+        case Node(Kind.AND, _, operands):
+            return {name: text for each in operands for name, text in prefixes(each).items()}
+    return {}
+
+
 def _never(tree: Node, outcome: bool) -> bool:
     return tree.kind is Kind.LITERAL and tree.value is not outcome
 

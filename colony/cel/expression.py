@@ -1,4 +1,4 @@
-"""A compiled expression. Nothing but `CelError` leaves its two functions."""
+"""A compiled expression. Its two functions raise only `CelError`, and `BudgetSpent`."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -6,7 +6,8 @@ from types import MappingProxyType
 
 from attrs import field, frozen
 
-from colony.cel.analysis import reads, requirements
+from colony.cel.analysis import prefixes, reads, requirements
+from colony.cel.budget import charge
 from colony.cel.compiler import compile_tree, flaws
 from colony.cel.conversions import Json, to_json
 from colony.cel.errors import MAX_COST, CelError, OverBudget
@@ -31,6 +32,8 @@ class Expression:
     """The result as JSON that shares no list or dict with the headers."""
     equalities: Mapping[str, frozenset[str]] = field(eq=False, repr=False)
     """For a header such as `hop.route`, the strings of which it must be one for `test` to hold."""
+    prefixes: Mapping[str, str] = field(eq=False, repr=False)
+    """For a header, the text with which it must start for `test` to hold."""
     reads: frozenset[str] = field(eq=False, repr=False)
     """The headers that are read or tested by a fixed key."""
     flaws: tuple[str, ...] = field(eq=False, repr=False)
@@ -47,22 +50,26 @@ def compile_expression(text: str) -> Expression:
     evaluate = compile_tree(tree)
     return Expression(
         text=text,
-        test=infallible_test(tree) or _as_test(evaluate),
+        test=infallible_test(tree) or _as_test(evaluate, tree.size),
         value=_as_value(tree, evaluate),
         equalities=MappingProxyType(requirements(tree)),
+        prefixes=MappingProxyType(prefixes(tree)),
         reads=frozenset(reads(tree)),
         flaws=tuple(flaws(tree)),
     )
 
 
-def _as_test(evaluate: Evaluate) -> Test:
+def _as_test(evaluate: Evaluate, size: int) -> Test:
     def test(context: Headers, hop: Headers) -> bool:
+        frame = Frame()
         try:
-            result = evaluate(context, hop, Frame())
+            result = evaluate(context, hop, frame)
         except OverBudget:
             raise CelError(_TOO_COSTLY) from None
         except RecursionError:
             raise CelError(_TOO_DEEP) from None
+        finally:
+            charge(size + MAX_COST - frame.left)
         if type(result) is bool:
             return result
         raise CelError(f"a condition must give a bool, not {type_of(result).name}")
@@ -75,6 +82,8 @@ def _as_value(tree: Node, evaluate: Evaluate) -> Callable[[Headers, Headers], Js
         constant = to_json(tree.value, Frame())
         return lambda context, hop: constant
 
+    size = tree.size
+
     def value(context: Headers, hop: Headers) -> Json:
         frame = Frame()
         try:
@@ -84,5 +93,7 @@ def _as_value(tree: Node, evaluate: Evaluate) -> Callable[[Headers, Headers], Js
             raise CelError(_TOO_COSTLY) from None
         except RecursionError:
             raise CelError(_TOO_DEEP) from None
+        finally:
+            charge(size + MAX_COST - frame.left)
 
     return value

@@ -18,7 +18,7 @@ from colony.cell.tool import ToolCell, ToolResult
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
-from colony.model.json import Json, JsonObject, dumps, dumps_sorted, is_storable, type_name
+from colony.model.json import Json, JsonObject, dumps, dumps_sorted, is_storable, loads, type_name
 from colony.model.message import Emission, Message, Role
 from colony.model.offers import Available, Offers, Tool
 from colony.model.params import at_least, between, not_empty, param
@@ -63,6 +63,7 @@ __all__ = [
     "dumps_sorted",
     "is_storable",
     "last_assistant_text",
+    "loads",
     "new_id",
     "not_empty",
     "param",

@@ -84,6 +84,7 @@ def connect(
         connection.set_busy_timeout(1000)
         connection.pragma("journal_mode", "wal")
         connection.pragma("synchronous", "full" if durable else "normal")
+        connection.pragma("journal_size_limit", 8 * 1024 * 1024)
         with transaction(connection):
             fresh = not connection.execute("SELECT count(*) FROM sqlite_schema").get
             connection.execute(_SCHEMA)

@@ -35,7 +35,7 @@ from colony.runtime.core.options import Options
 from colony.runtime.disk.boot import BootError, find_layout
 from colony.runtime.rewiring.executor import RollForwardFailed
 from colony.storage.database import DatabaseError
-from colony.storage.journal import JournalUnavailable
+from colony.storage.journal import JournalFailed, JournalUnavailable
 from colony.storage.lease import LeaseError
 from colony.surface import logs
 from colony.surface.access import Access, TokenFileError, read_tokens
@@ -51,6 +51,7 @@ _EXPLAINED = (
     BootError,
     LeaseError,
     DatabaseError,
+    JournalFailed,
     JournalUnavailable,
     TokenFileError,
     RollForwardFailed,
@@ -139,7 +140,9 @@ async def _live(
             log.info(
                 "started", version=__version__, root=str(colony.services.layout.root), cells=cells
             )
-            stack.enter_context(watchdog(colony.services.settings))
+            stack.enter_context(
+                watchdog(colony.services.settings, lambda: colony.journal.submitted)
+            )
             if flags.otel:
                 await stack.enter_async_context(_spans(colony))
             status = await _open_surfaces(stack, colony, flags, door, post, stop)

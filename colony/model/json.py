@@ -10,8 +10,21 @@ JsonObject: TypeAlias = dict[str, Any]
 
 # Well below the 254 levels that orjson writes, which leaves room for any envelope around a value.
 MAX_DEPTH = 128
+# Two bytes of JSON make an array, and some sixty bytes of memory hold it.
+MAX_CONTAINERS = 500_000
+
+_ORJSON_DEPTH = 254
+_NO_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[{')
 # Strings are matched too, so that a `//` inside one is left alone.
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+
+
+class TooManyContainers(orjson.JSONDecodeError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON may hold {MAX_CONTAINERS} arrays and objects", "", 0)
+
+    def __str__(self) -> str:
+        return self.msg
 
 
 def dumps(value: Json) -> str:
@@ -52,10 +65,31 @@ def is_storable(value: Json) -> bool:
         encoded = orjson.dumps(value)
     except TypeError:
         return False
-    if encoded.count(b"{") + encoded.count(b"[") <= MAX_DEPTH:
+    if _containers(encoded) <= MAX_DEPTH:
         return True
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        members = (m for v in level for m in (v.values() if isinstance(v, dict) else v))
-        level = [member for member in members if isinstance(member, dict | list | tuple)]
-    return not level
+    # orjson's own limit measures the depth, far sooner than a walk in Python would.
+    for _ in range(_ORJSON_DEPTH - MAX_DEPTH):
+        value = [value]
+    try:
+        orjson.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+def loads(content: bytes) -> Json:
+    """Parse JSON from outside. Raises `orjson.JSONDecodeError`, also if it has too many parts."""
+    check_size(content)
+    return orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
+
+
+def check_size(content: bytes) -> None:
+    if _containers(content) > MAX_CONTAINERS:
+        # Brackets in a string cost nothing, so count again without the strings.
+        plain = content.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_STRUCTURE)
+        if _containers(b"".join(plain.replace(b'""', b"").split(b'"')[::2])) > MAX_CONTAINERS:
+            raise TooManyContainers
+
+
+def _containers(content: bytes) -> int:
+    return content.count(b"{") + content.count(b"[")

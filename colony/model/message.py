@@ -17,6 +17,8 @@ from colony.model.address import Address
 from colony.model.json import JsonObject
 
 EXTERNAL = "@external"
+# `context` and `hop` together, as JSON. Each hop logs them again, so they must stay small.
+MAX_HEADER_BYTES = 256 * 1024
 
 
 class Role(StrEnum):
@@ -196,6 +198,8 @@ class Cause(StrEnum):
     FAN_OUT_EXCEEDED = "fan_out_exceeded"
     REPLAY_EXHAUSTED = "replay_exhausted"
     INTERRUPTED = "interrupted"
+    ROUTING_TOO_COSTLY = "routing_too_costly"
+    TOO_LARGE = "message_too_large"
     CALL_TOO_DEEP = "call_too_deep"
     NO_ANSWER = "no_answer"
     ALREADY_ANSWERED = "already_answered"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import orjson
 import trio
 
-from colony.model.json import Json
+from colony.model.json import Json, loads
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
 
@@ -40,7 +40,7 @@ class JsonLines:
     async def __anext__(self) -> Json:
         while (line := await self.line()) is not None:
             try:
-                return orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
+                return loads(line)
             except orjson.JSONDecodeError:
                 if line.strip():
                     self._on_junk(line)

@@ -11,9 +11,16 @@ from typing import NamedTuple
 from attrs import frozen
 
 from colony.cel import CelError, compile_expression
+from colony.cel.budget import charge
 from colony.model.address import Address
 from colony.model.edge import Edge, Modifier
 from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable
+from colony.routing.index import EdgeIndex
+
+# Fewer edges are tried sooner than they are looked up.
+_WORTH_AN_INDEX = 8
+
+_new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 _Rewrite = Callable[[JsonObject, JsonObject, JsonObject], JsonObject]
 
@@ -45,10 +52,7 @@ class OutEdges:
 
     def __init__(self, edges: tuple[Edge, ...]) -> None:
         self.edges = edges
-        self._phases = [
-            [_compile(edge) for edge in edges if edge.default is default]
-            for default in (False, True)
-        ]
+        self._phases = [_phase([e for e in edges if e.default is d]) for d in (False, True)]
 
     def fire(
         self,
@@ -60,7 +64,10 @@ class OutEdges:
     ) -> list[Fired]:
         """Appends to `faults` each error but a missing key in a condition, which is routine."""
         fired: list[Fired] = []
-        for phase in self._phases:
+        for phase, index in self._phases:
+            if index is not None:
+                phase = [phase[position] for position in index.candidates(context, hop)]
+                charge(len(phase))
             for edge, test, new_context, new_hop in phase:
                 try:
                     if test is not None and not test(context, hop):
@@ -70,13 +77,9 @@ class OutEdges:
                         faults.append((edge, error))
                     continue
                 try:
-                    fired.append(
-                        Fired(
-                            edge,
-                            context if new_context is None else new_context(context, context, hop),
-                            hop if new_hop is None else new_hop(hop, context, hop),
-                        )
-                    )
+                    sent = context if new_context is None else new_context(context, context, hop)
+                    labels = hop if new_hop is None else new_hop(hop, context, hop)
+                    fired.append(_new(Fired, (edge, sent, labels)))
                 except CelError as error:
                     faults.append((edge, error))
             if fired or not defaults:
@@ -84,7 +87,7 @@ class OutEdges:
         return fired
 
     def explain(self, context: JsonObject, hop: JsonObject) -> list[Explanation]:
-        regular, defaults = self._phases
+        (regular, _), (defaults, _) = self._phases
         told = [_judge(compiled, context, hop) for compiled in regular]
         if any(each.fired for each in told):
             reason = "a default edge, and a regular edge fired"
@@ -130,6 +133,14 @@ def _judge(compiled: _Compiled, context: JsonObject, hop: JsonObject) -> Explana
     return Explanation(
         edge, True, "the condition is true" if compiled.test else "it has no condition"
     )
+
+
+def _phase(edges: list[Edge]) -> tuple[list[_Compiled], EdgeIndex | None]:
+    index = None
+    if len(edges) >= _WORTH_AN_INDEX:
+        texts = (edge.condition for edge in edges)
+        index = EdgeIndex([None if text is None else compile_expression(text) for text in texts])
+    return list(map(_compile, edges)), index
 
 
 def _compile(edge: Edge) -> _Compiled:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from colony.cel import CelError
+from colony.cel import MAX_COST, Budget, BudgetSpent, CelError
 from colony.model import ids
 from colony.model.address import ROOT, Address
 from colony.model.edge import Edge
@@ -34,6 +34,10 @@ from colony.routing.offers import OfferGraph, OffersOf, declared, is_request
 # Hives that fan out in a cycle multiply a message faster than its ttl runs down.
 MAX_STEPS = 50_000
 MAX_CALL_DEPTH = 16
+# What all the conditions and modifiers on the way of one emission may cost together.
+MAX_EMISSION_COST = 2 * MAX_COST
+
+_new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 ENDPOINTS = frozenset(
     f"/colony/{name}"
@@ -147,6 +151,17 @@ class Router:
         self, emission: Message, calling: Calling = _USUAL, exits: Exits | None = None
     ) -> Routed:
         """Route over the sender's out-edges, or `exits`. `target` counts only under `/colony`."""
+        return self._bounded(emission, self._emit, calling, exits)
+
+    def _bounded(self, origin: Message, route: Callable[..., Routed], *more: object) -> Routed:
+        try:
+            with Budget(MAX_EMISSION_COST):
+                return route(origin, *more)
+        except BudgetSpent:
+            detail = f"the CEL on its way may cost {MAX_EMISSION_COST} steps in all"
+            return unroutable(origin, Cause.ROUTING_TOO_COSTLY, detail)
+
+    def _emit(self, emission: Message, calling: Calling, exits: Exits | None) -> Routed:
         routed = Routed(emission)
         if emission.target.reserved:
             return self._follow([emission], routed)
@@ -167,7 +182,7 @@ class Router:
 
     def send(self, message: Message) -> Routed:
         """Route straight to `message.target`, past all edges."""
-        return self._follow([message], Routed())
+        return self._bounded(message, lambda first: self._follow([first], Routed()))
 
     def returned(self, answer: Message, target: Address, *, late: bool) -> Message:
         """An answer as its caller gets it. `late`: the caller has stopped waiting for it."""
@@ -185,6 +200,9 @@ class Router:
 
     def give_back(self, answer: Message, *, late: bool) -> Routed:
         """Take an answer to its caller, and on from there if that is a hive."""
+        return self._bounded(answer, self._give_back, late)
+
+    def _give_back(self, answer: Message, late: bool) -> Routed:
         call, routed = answer.calls[-1], Routed()
         node = self.locate(call.caller, call.address)
         message = self.returned(answer, node.address if node else call.address, late=late)
@@ -208,6 +226,9 @@ class Router:
 
     def admit(self, message: Message) -> Routed:
         """Route a message from outside the colony, which may not pass a sealed hive's boundary."""
+        return self._bounded(message, self._admit)
+
+    def _admit(self, message: Message) -> Routed:
         routed, target = Routed(message), message.target
         if message.calls and not message.calls[-1].late:
             message = message._replace(calls=(self._aimed(message.calls[-1], target),))
@@ -315,21 +336,8 @@ class Router:
         _, trace_id, _, _, _, reply_to, ttl, _, _, body, created_at, role, _, _ = message
         if edge.modifier is not None and edge.modifier.restore_ttl:
             ttl = max(ttl, self._settings.message_default_ttl)
-        return Message(
-            self._new_id(),
-            trace_id,
-            parent_id,
-            sender,
-            edge.target,
-            reply_to,
-            ttl,
-            context,
-            hop,
-            body,
-            created_at,
-            role,
-            calls,
-        )
+        head = (self._new_id(), trace_id, parent_id, sender, edge.target, reply_to, ttl)
+        return _new(Message, (*head, context, hop, body, created_at, role, calls, None))
 
     def _through(self, hive: Node, message: Message, routed: Routed) -> list[Message] | None:
         """The steps on from a hive, or `None` if nothing there takes the message."""
@@ -363,12 +371,15 @@ class Router:
         nodes = self.topology.nodes
         for message in steps:  # grows as hives pass the message on
             if len(steps) > MAX_STEPS:
-                return self._overgrown(routed.emitted or steps[0])
+                detail = (
+                    f"one emission may take {MAX_STEPS} routing steps; look for a cycle of hives"
+                )
+                return unroutable(routed.emitted or steps[0], Cause.FAN_OUT_EXCEEDED, detail)
             node = nodes.get(message.target)
             if node is None or not node.active or message.ttl <= 0:
                 steps += self._stray(message, node, routed)
                 continue
-            message = Message._make((*message[:6], message.ttl - 1, *message[7:]))
+            message = _new(Message, (*message[:6], message.ttl - 1, *message[7:]))
             routed.hops.append((message, node))
             if node.config.type != HIVE:
                 continue
@@ -420,12 +431,14 @@ class Router:
             hop=reply.hop | {"dead_target": dead.target, "dead_message_id": dead.id},
         )
 
-    @staticmethod
-    def _overgrown(origin: Message) -> Routed:
-        routed = Routed()
-        detail = f"one emission may take {MAX_STEPS} routing steps; look for a cycle of hives"
-        routed.dead.append(DeadLetter(Cause.FAN_OUT_EXCEEDED, origin.sender, origin, detail))
-        return routed
+
+def unroutable(origin: Message, cause: Cause, detail: str) -> Routed:
+    """In place of all that would have come of a message."""
+    routed = Routed()
+    routed.dead.append(DeadLetter(cause, origin.sender, origin, detail))
+    if origin.sender == EXTERNAL and origin.calls and not origin.calls[-1].late:
+        routed.calls.append(origin)
+    return routed
 
 
 def error_reply(failed: Message, cause: Cause, reason: str, reply_id: str) -> Message:

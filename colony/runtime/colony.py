@@ -18,6 +18,7 @@ from colony.runtime.admin.held_calls import HeldCalls
 from colony.runtime.admin.queries import Queries
 from colony.runtime.admin.retention import run_retention
 from colony.runtime.admin.status import StatusReport
+from colony.runtime.admin.wal import watch_wal
 from colony.runtime.core.cell_types import CellTypes
 from colony.runtime.core.faults import ungrouped
 from colony.runtime.core.feed import Feed
@@ -137,6 +138,7 @@ class Colony:
         for supervisor in self.supervisors.by_id.values():
             supervisor.notify()
         spawn(self.deferrals.run)
+        spawn(watch_wal, self.services.layout.database)
         spawn(run_retention, self.services, self.traces, self.backups.lock)
         await self.rewirer.announce_boot()
 
@@ -154,6 +156,7 @@ async def open_colony(options: Options) -> AsyncIterator[Colony]:
     with ungrouped():
         async with AsyncExitStack() as stack:
             stack.enter_context(lease(layout.root))
+            layout.blobs.parent.mkdir(parents=True, exist_ok=True)
             connection = await in_thread(partial(open_database, layout.database, durable=durable))
             stack.enter_context(closing(connection))
             booted = await in_thread(boot.load, options, layout, settings, cell_types, connection)

@@ -65,7 +65,14 @@ class Backup:
 
     def copy_database(self, connection: apsw.Connection, path: Path) -> None:
         with closing(connection):
-            copy_database(connection, self._place_of(path))
+            copy_database(connection, copy := self._place_of(path))
+        try:
+            with closing(apsw.Connection(str(copy))) as written:
+                found = written.execute("PRAGMA quick_check(1)").get
+        except apsw.CorruptError as error:
+            found = str(error)
+        if found != "ok":
+            raise ArchiveError(f"{self.layout.shown(path)} is damaged: {found}")
 
     def end(self) -> JsonObject:
         """Call once the databases are copied, so that each blob they name is there."""

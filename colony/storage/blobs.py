@@ -33,7 +33,8 @@ class BlobStore:
     def write(
         self, blob_id: str, content: bytes, mime_type: str = JSON, filename: str | None = None
     ) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Not its parents: if the root has been moved, the blob must not go to where it was.
+        self.folder.mkdir(mode=0o700, exist_ok=True)
         path = self.folder / f"{blob_id}.{_EXTENSIONS.get(mime_type, 'bin')}"
         meta = {
             "schema_version": 1,

@@ -9,6 +9,11 @@ import structlog
 from colony.storage import migrations
 from colony.storage.migrations import FORMAT_VERSION
 
+EMPTY = (
+    "is empty, so its messages and its rewired graph are gone. Restore it from a backup, or delete "
+    "it to start again from the tree"
+)
+
 log = structlog.get_logger("storage")
 
 
@@ -19,7 +24,10 @@ class DatabaseError(Exception):
 def open_database(path: Path, *, durable: bool = False) -> apsw.Connection:
     """The one connection that writes. Creates or migrates the file as need be. Blocks."""
     try:
-        _create_privately(path)
+        if not path.exists():
+            _create(path)
+        if not path.stat().st_size:
+            raise DatabaseError(f"{path}: {EMPTY}")
         connection = apsw.Connection(str(path), statementcachesize=512)
     except (OSError, apsw.Error) as error:
         raise DatabaseError(f"{path}: cannot be opened: {error}") from None
@@ -55,6 +63,26 @@ def copy_database(source: apsw.Connection, target: Path) -> None:
         copy.backup("main", source, "main") as backup,
     ):
         backup.step()
+
+
+def _create(path: Path) -> None:
+    """The file appears with its schema or not at all, so that an empty one is always damage."""
+    new = path.with_name(f"{path.name}.new")
+    new.unlink(missing_ok=True)
+    _create_privately(new)
+    with closing(apsw.Connection(str(new))) as connection:
+        connection.pragma("journal_mode", "memory")
+        with connection:
+            migrations.create(connection)
+    for suffix in ("-wal", "-shm"):  # of a file that has been deleted
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+    new.replace(path)
+
+
+def shrink_log(path: Path) -> bool:
+    """Empty the write-ahead log, unless someone uses it just now. Returns whether it did."""
+    with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
 
 
 def _create_privately(path: Path) -> None:

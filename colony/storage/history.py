@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import apsw
 import orjson
 
-from colony.model.json import Json, JsonObject
+from colony.model.json import Json, JsonObject, dumps
 from colony.storage.database import open_reader
 
+MAX_REFUSED_CHARACTERS = 32_768
+
+_KEPT_CHARACTERS = 4096
 _SHOWN = (
     "id", "scope", "payload_json", "status", "failure_reason", "created_at", "committed_at",
     "error_code", "trace_id", "kind", "graph_version", "author", "undo_of",
@@ -45,8 +48,32 @@ class Past(NamedTuple):
 
 
 def insert(connection: apsw.Connection, row: LogRow) -> None:
+    if row.status == "rejected":
+        row = _abridged(row)
     columns, marks = ", ".join(row._fields), ", ".join("?" * len(row))
     connection.execute(f"REPLACE INTO mutation_log ({columns}) VALUES ({marks})", row)
+
+
+def _abridged(row: LogRow) -> LogRow:
+    """Anyone who may propose can be refused without end, so a refusal must cost little."""
+    if len(row.payload_json) > MAX_REFUSED_CHARACTERS:
+        start, size = row.payload_json[:_KEPT_CHARACTERS], len(row.payload_json)
+        row = row._replace(payload_json=dumps({"truncated": True, "size": size, "start": start}))
+    if len(row.verdict_json) > MAX_REFUSED_CHARACTERS:
+        details = (row.failure_reason or "")[:_KEPT_CHARACTERS]
+        verdict = orjson.loads(row.verdict_json) | {"details": details, "violations": []}
+        row = row._replace(verdict_json=dumps(verdict), failure_reason=details)
+    return row._replace(scope=row.scope[:_KEPT_CHARACTERS])
+
+
+def delete_refusals(connection: apsw.Connection, cutoff: int) -> None:
+    """But for those that a person made, whose verdict a repeated decision gets again."""
+    connection.execute(
+        "DELETE FROM mutation_log WHERE status = 'rejected' AND created_at < ? AND NOT EXISTS ("
+        " SELECT 1 FROM gate_cases WHERE id = mutation_log.id"
+        " AND case_json ->> 'decision' NOT NULL)",
+        (cutoff,),
+    )
 
 
 def verdicts_for(connection: apsw.Connection, message_id: str) -> dict[int, JsonObject]:

@@ -33,6 +33,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
+from traceback import format_tb
 from typing import Any, TypeVar
 
 import apsw
@@ -68,6 +69,10 @@ class JournalUnavailable(Exception):
     """`colony.db` cannot be used just now. Nothing of the request was stored."""
 
 
+class JournalFailed(Exception):
+    """The writer met an error that no waiting will cure. The colony must stop."""
+
+
 class JournalEntry:
     """The three frequent kinds of write are flat lists of values, so a group binds them at once."""
 
@@ -91,6 +96,8 @@ class Journal:
     def __init__(self, connection: apsw.Connection, blobs: BlobStore) -> None:
         self.fault: str | None = None
         self.backlog = 0  # entries submitted and not yet done
+        self.submitted = 0
+        self._failed = trio.Event()
         self._connection = connection
         self._path = Path(connection.filename)
         self._blobs = blobs
@@ -103,6 +110,7 @@ class Journal:
 
     def submit(self, entry: JournalEntry) -> None:
         self.backlog += 1
+        self.submitted += 1
         self._queue.put(entry)
 
     @property
@@ -166,10 +174,27 @@ class Journal:
                 if self._closing.wait(_RETRY_SECONDS if group else 0):
                     return
                 continue
+            except Exception as error:
+                self._give_up(group, error)
+                return
             if self.fault and self._connection.total_changes() != changes:
                 self.fault = None
                 log.info("journal_recovered")
             self._token.run_sync_soon(self._complete, group)
+            group = []
+
+    def _give_up(self, group: list[JournalEntry], error: Exception) -> None:
+        """Commit nothing more, and refuse whoever waits, so that the colony can end."""
+        log.error(
+            "journal_failed", cause=repr(error), frames="".join(format_tb(error.__traceback__))
+        )
+        self.fault = f"colony.db can no longer be written: {error!r}"
+        self._token.run_sync_soon(self._failed.set)
+        while self._gather(group):
+            refused = [entry for entry in group if entry.refusable]
+            for entry in refused:
+                entry.error = JournalUnavailable(self.fault)
+            self._token.run_sync_soon(self._complete, refused)
             group = []
 
     def _gather(self, group: list[JournalEntry]) -> bool:
@@ -264,10 +289,16 @@ async def open_journal(connection: apsw.Connection, blobs: BlobStore) -> AsyncIt
             )
             await trio.to_thread.run_sync(journal._close)
 
+    async def end_on_failure() -> None:
+        await journal._failed.wait()
+        raise JournalFailed(journal.fault)
+
     async with trio.open_nursery() as nursery:
         nursery.start_soon(serve)
+        nursery.start_soon(end_on_failure)
         try:
             yield journal
         finally:
             journal._closing.set()
             journal._queue.put(None)
+        nursery.cancel_scope.cancel()

@@ -24,15 +24,19 @@ def lease(root: Path) -> Iterator[None]:
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise LeaseError(f"{path}: {error.strerror}") from None
+    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The file names the holder, but someone may delete it. The folder stays.
+            for lock in (descriptor, folder):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             holder = os.read(descriptor, 32).decode(errors="replace").strip() or "unknown"
             raise LeaseError(f"a colony is already running in {root} (pid {holder})") from None
         os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
         yield
     finally:
+        os.close(folder)
         os.close(descriptor)
 
 

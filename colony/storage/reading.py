@@ -5,8 +5,8 @@ the log. The other filters scan, for as long as `bounded` allows.
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import apsw
@@ -15,6 +15,7 @@ import orjson
 from colony.model.json import Json, JsonObject
 
 MAX_SECONDS = 10
+MAX_PAGE_BYTES = 16 * 1024 * 1024
 
 _ROW = (
     "id", "trace_id", "parent_message_id", "correlation_id", "ttl", "from_path", "to_path",
@@ -95,7 +96,7 @@ def message_page(connection: apsw.Connection, query: JsonObject) -> tuple[list[J
         and query["correlation_id"] in (None, correlation_id)
         and query["body_kind"] in (None, body_kind)
     ][: query["limit"]]
-    rows = [row for seq in chosen for row in _rows(connection, "WHERE seq = :seq", {"seq": seq})]
+    rows = _page(r for seq in chosen for r in _rows(connection, "WHERE seq = :seq", {"seq": seq}))
     return rows, len(scanned) >= query["scan_budget"]
 
 
@@ -149,8 +150,26 @@ def _where(query: JsonObject, *names: str) -> str:
 
 
 def _rows(connection: apsw.Connection, rest: str, bindings: Mapping[str, Any]) -> list[JsonObject]:
-    rows = connection.execute(f"{_SELECT_ROW} {rest}", bindings)
-    return [dict(zip(_ROW, row, strict=True)) for row in rows]
+    with closing(connection.execute(f"{_SELECT_ROW} {rest}", bindings)) as rows:
+        return _page(dict(zip(_ROW, row, strict=True)) for row in rows)
+
+
+def _page(rows: Iterable[JsonObject]) -> list[JsonObject]:
+    page, size = [], 0
+    for row in rows:
+        page.append(row)
+        if (size := size + _size(row)) >= MAX_PAGE_BYTES:
+            break
+    return page
+
+
+def _size(row: JsonObject) -> int:
+    return len(row["headers_json"]) + len(row["body_payload"])
+
+
+def is_full(page: Sequence[JsonObject], limit: int) -> bool:
+    """Whether more rows may follow, since the page has reached its limit in rows or in bytes."""
+    return len(page) == limit or sum(map(_size, page)) >= MAX_PAGE_BYTES
 
 
 def _letter(row: Sequence[Json]) -> JsonObject:

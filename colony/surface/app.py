@@ -50,7 +50,12 @@ MODULES = (
 # Nobody without a token gets to fill the daemon's memory.
 _NO_TOKEN = BodyLimit(0, 401, "unauthorized")
 _SEE_LOG = "the daemon's log has the cause"
-_INGRESS = {"nesting_too_deep": 422, "forbidden": 403, "too_many_lines": 413}
+_INGRESS = {
+    "nesting_too_deep": 422,
+    "forbidden": 403,
+    "too_many_lines": 413,
+    "headers_too_large": 413,
+}
 
 log = structlog.get_logger("http")
 

@@ -6,7 +6,7 @@ import orjson
 
 from colony import __version__
 from colony.model.ids import is_uuid
-from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable
+from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable, loads
 from colony.surface.envelopes import MAX_TTL, is_ttl
 
 VERSION = 1
@@ -35,7 +35,7 @@ class InvalidFrame(Exception):
 def parse(line: bytes) -> Request:
     """Raises `InvalidFrame`, and nothing else."""
     try:
-        frame = orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
+        frame = loads(line)
     except orjson.JSONDecodeError as fault:
         raise InvalidFrame(f"not JSON: {fault}") from None
     if problem := _fault(frame):

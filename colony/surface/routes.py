@@ -23,7 +23,7 @@ import trio
 from attrs import define, field, frozen
 from quart import Response
 
-from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable
+from colony.model.json import MAX_DEPTH, Json, JsonObject, TooManyContainers, is_storable, loads
 from colony.model.message import Role
 from colony.runtime.admin.query_params import Param
 from colony.runtime.colony import Colony
@@ -190,6 +190,8 @@ class Call:
 
 def parse_json(content: bytes) -> Json:
     try:
-        return orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
+        return loads(content)
+    except TooManyContainers as error:
+        raise Refused(413, "payload_too_large", str(error)) from None
     except orjson.JSONDecodeError as error:
         raise Refused(400, "invalid_json", str(error)) from None

@@ -86,7 +86,9 @@ class Queries:
 
     async def trace(self, query: JsonObject) -> JsonObject:
         def work(connection: apsw.Connection) -> JsonObject:
-            answer: JsonObject = {"trace": reading.trace_rows(connection, query)}
+            answer: JsonObject = {"trace": (rows := reading.trace_rows(connection, query))}
+            if len(rows) < query["limit"] and reading.is_full(rows, query["limit"]):
+                answer["truncated"] = True
             if query["trace_id"]:
                 answer["usage"] = usage.trace_usage(connection, query["trace_id"])
             return answer
@@ -116,7 +118,7 @@ class Queries:
             row |= await trio.to_thread.run_sync(
                 _resolved, self._services.blobs, row["body_payload"]
             )
-        full = len(rows) == query["limit"] and not query["id"]
+        full = reading.is_full(rows, query["limit"]) and not query["id"]
         return {
             "messages": rows,
             "next": {key: rows[-1][key] for key in ("created_at", "id")} if full else None,

@@ -1,4 +1,4 @@
-"""Once an hour: trim finished traces past `retention_days`, their blobs, and old keys."""
+"""Once an hour: trim old keys, and past `retention_days` traces, blobs and refusals."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from colony.model.json import dumps
 from colony.runtime.core.clock import DAY
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.traces import Traces
-from colony.storage import retention
+from colony.storage import history, retention
 
 KEY_DAYS = 7
 FIRST_SECONDS = 60
@@ -37,6 +37,7 @@ async def trim(services: Services, traces: Traces, backup_lock: trio.Lock) -> No
     if days is None:
         return
     cutoff, position, hops = int(max(0, now - days * DAY)), (0, 0), 0
+    await journal.write(partial(history.delete_refusals, cutoff=cutoff))
     while rows := await journal.read(partial(retention.old_rows, cutoff=cutoff, after=position)):
         position = rows[-1][:2]
         seqs = [seq for _, seq, trace, live in rows if not (live or traces.is_open(trace))]

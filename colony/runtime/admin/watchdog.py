@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import structlog
@@ -26,10 +26,10 @@ log = structlog.get_logger("watchdog")
 
 
 @contextmanager
-def watchdog(settings: Settings) -> Iterator[None]:
-    """Enter on the Trio thread."""
+def watchdog(settings: Settings, progress: Callable[[], int] = int) -> Iterator[None]:
+    """Enter on the Trio thread. While `progress` grows, the loop is busy and not stuck."""
     stop = threading.Event()
-    watching = (settings, trio.lowlevel.current_trio_token(), threading.get_ident(), stop)
+    watching = (settings, progress, trio.lowlevel.current_trio_token(), threading.get_ident(), stop)
     thread = threading.Thread(target=_watch, args=watching, name="watchdog", daemon=True)
     thread.start()
     try:
@@ -40,10 +40,14 @@ def watchdog(settings: Settings) -> Iterator[None]:
 
 
 def _watch(
-    settings: Settings, token: trio.lowlevel.TrioToken, loop: int, stop: threading.Event
+    settings: Settings,
+    progress: Callable[[], int],
+    token: trio.lowlevel.TrioToken,
+    loop: int,
+    stop: threading.Event,
 ) -> None:
     tick = settings.watchdog_threshold * settings.watchdog_period_ms / 1000
-    answered, missed = threading.Event(), 0
+    answered, missed, done = threading.Event(), 0, progress()
     answered.set()
     while not stop.wait(tick):
         if answered.is_set():
@@ -51,7 +55,8 @@ def _watch(
             missed = 0
             token.run_sync_soon(answered.set)
             continue
-        missed += 1
+        before, done = done, progress()
+        missed = missed + 1 if done == before else 0
         if missed == TICKS_TO_TRIP:
             frames = "".join(traceback.format_stack(sys._current_frames()[loop], limit=12))
             action = settings.watchdog_on_trip

@@ -23,6 +23,7 @@ from colony.runtime.core.services import Services
 from colony.runtime.delivery.calls import Calls
 from colony.runtime.delivery.mailbox import Mailbox, Mailboxes
 from colony.runtime.delivery.redacting import take_secret
+from colony.runtime.delivery.sizes import encoded_headers, too_large
 from colony.runtime.delivery.states import QueuedDelivery
 from colony.runtime.delivery.traces import Traces
 from colony.runtime.delivery.transaction import Outputs, Transaction
@@ -98,19 +99,16 @@ class Dispatcher:
         progress: Progress = FRESH,
     ) -> None:
         """Add the result of routing something that `cell_id` emitted."""
+        mailboxes = self.mailboxes
+        secret = take_secret(transaction, routed, self.router.topology, mailboxes)
+        if (headers := encoded_headers(routed)) is None:
+            routed, headers = too_large(routed), []
+        own, emitted = _own_headers(routed), None
         if routed.answers and not routed.hops:
             # The return is the first row that comes of the emission.
             emitted, routed.emitted = routed.emitted, None
-        else:
-            emitted = None
-        mailboxes = self.mailboxes
-        secret = take_secret(transaction, routed, self.router.topology, mailboxes)
-        own = _own_headers(routed)
-        context = hop = None
-        for arrival in tuple(routed.hops):
+        for arrival, encoded in zip(tuple(routed.hops), headers, strict=False):
             message, node = arrival
-            if message.hop is not hop or message.context is not context:
-                context, hop, encoded = message.context, message.hop, mail.headers_json(message)
             mailbox = None
             if node.config.type != HIVE:
                 mailbox = mailboxes[node.id]

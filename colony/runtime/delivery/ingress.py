@@ -5,27 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import orjson
 import trio
 
+from colony.cel import Budget
 from colony.model.address import ROOT, Address
 from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
-from colony.model.message import EXTERNAL, Body, Message, OpenCall, Role
+from colony.model.message import EXTERNAL, MAX_HEADER_BYTES, Body, Message, OpenCall, Role
 from colony.routing import Routed
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
+from colony.runtime.delivery.sizes import encoded_headers
 from colony.runtime.delivery.transaction import Transaction
 from colony.storage import mail
 
 _OPERATOR_SLOTS = ("params", "transfer")
 # A batch is routed at one instant, and the watchdog ends a colony whose loop stands for long.
 MAX_BATCH_STEPS = 100_000
+MAX_BATCH_COST = 2_000_000
+MAX_BATCH_BYTES = 128 * 1024 * 1024
+# A line with no more hops than this cannot grow a batch past its limit.
+_NARROW = 12
 
 
 class IngressRefused(Exception):
     """Nothing was stored.
 
-    `code` is `nesting_too_deep`, `too_many_lines`, `forbidden` or `shutdown_draining`.
+    `code` is `nesting_too_deep`, `headers_too_large`, `too_many_lines`, `forbidden` or
+    `shutdown_draining`.
     """
 
     def __init__(self, code: str, detail: str) -> None:
@@ -54,6 +62,9 @@ class Ingress:
         """An envelope for `accept`. The answer to a `call` is logged as an arrival at `/`."""
         if not is_storable([body, context, hop]):
             raise IngressRefused("nesting_too_deep", f"JSON may be nested {MAX_DEPTH} deep")
+        if len(orjson.dumps([context, hop])) > MAX_HEADER_BYTES:
+            detail = f"context and hop may have {MAX_HEADER_BYTES} bytes together; use the body"
+            raise IngressRefused("headers_too_large", detail)
         id_, services = new_id(), self._services
         ttl = ttl or services.settings.message_default_ttl
         return Message(
@@ -84,15 +95,18 @@ class Ingress:
         def build(transaction: Transaction) -> list[str]:
             if self._services.tasks.draining:
                 raise IngressRefused("shutdown_draining", "the colony is shutting down")
-            admit, steps = self._dispatcher.router.admit, 0
+            admit, steps, size = self._dispatcher.router.admit, 0, 0
             routes: list[Routed] = []
-            for message in messages:
-                if steps > MAX_BATCH_STEPS:
-                    raise _too_wide(len(routes))
-                routes.append(
-                    routed := admit(_with_body(message, transaction.stored(message.body)))
-                )
-                steps += len(routed.hops) + len(routed.dead)
+            with Budget(MAX_BATCH_COST) as budget:
+                for message in messages:
+                    routed = admit(_with_body(message, transaction.stored(message.body)))
+                    if steps > MAX_BATCH_STEPS or size > MAX_BATCH_BYTES or budget.spent:
+                        raise _too_wide(len(routes))
+                    routes.append(routed)
+                    steps += len(routed.hops) + len(routed.dead) + len(routed.delayed)
+                    if len(messages) > 1 and len(routed.hops) + len(routed.dead) > _NARROW:
+                        each = 0 if message.body.blob_id else message.body.size
+                        size += sum(each + len(text) for text in encoded_headers(routed) or ())
             for message, routed in zip(messages, routes, strict=True):
                 if message.role is Role.AGENT:
                     self._check_agent(message, routed)
@@ -143,7 +157,7 @@ class Ingress:
 
 
 def _too_wide(fitting: int) -> IngressRefused:
-    detail = f"a batch may fan out to {MAX_BATCH_STEPS} hops; send {fitting} lines at a time"
+    detail = f"routing this batch is too much work at once; send {fitting} lines at a time"
     return IngressRefused("too_many_lines", detail)
 
 

@@ -24,7 +24,7 @@ from colony.runtime.disk.facts import disk_facts
 from colony.runtime.disk.staging import StagingArea, discard
 from colony.runtime.disk.tree_scan import TreeScan
 from colony.storage import graph, library, mail, pending_ops
-from colony.storage.database import begin_snapshot
+from colony.storage.database import EMPTY, begin_snapshot
 from colony.storage.env import read_env
 from colony.storage.graph import DATABASE, StoredGraph
 from colony.storage.layout import Layout
@@ -149,8 +149,10 @@ def check(options: Options) -> Report:
     with TemporaryDirectory() as scratch:
         stage = StagingArea(layout, reading.cell_types, reading.env, Path(scratch, "grown"))
         try:
-            if not (layout.database.exists() and layout.database.stat().st_size):
+            if not layout.database.exists():
                 return reading.run(None, stage)
+            if not layout.database.stat().st_size:
+                return Report((*faults, Problem(DATABASE, "", EMPTY)))
             with closing(peek(layout.database)) as connection:
                 begin_snapshot(connection)
                 return _check_stored(reading, connection, stage)

@@ -18,7 +18,7 @@ from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, dumps, is_storable
-from colony.model.message import Body, Cause, DeadLetter, Emission, Message
+from colony.model.message import MAX_HEADER_BYTES, Body, Cause, DeadLetter, Emission, Message
 from colony.model.node import Node
 from colony.model.offers import Available, Offers
 from colony.process.children import Children
@@ -32,6 +32,7 @@ from colony.runtime.delivery.calls import Waiter
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.ingress import Ingress
 from colony.runtime.delivery.offers import OfferRegistry
+from colony.runtime.delivery.sizes import TOO_LARGE
 from colony.runtime.delivery.states import QueuedDelivery
 from colony.runtime.delivery.transaction import Transaction
 from colony.storage import mail
@@ -136,6 +137,8 @@ class Context:
         if body is None:
             fault = Cause.INVALID_BODY, f"it is not JSON, or nested more than {MAX_DEPTH} deep"
             hop, body = {}, _NO_BODY
+        elif len(orjson.dumps(hop)) > MAX_HEADER_BYTES:
+            fault, hop = (Cause.TOO_LARGE, TOO_LARGE), {}
         elif self._strict and not direct and (reason := self.contract.check_emits(value, hop)):
             fault = Cause.CONTRACT_VIOLATION, reason
         id_ = new_id()

@@ -12,6 +12,7 @@ from typing import Any
 
 import trio
 
+from colony.cel import Budget
 from colony.cell import Cell, Delivery, Emission, Lifetime, Replay, pending
 from colony.model.ids import new_id
 from colony.model.json import JsonObject
@@ -31,6 +32,8 @@ from colony.storage.deferred import Deferred, Kind
 from colony.storage.mail import Progress
 
 MAX_REPLAYS = 3
+# In CEL steps, for routing all the emissions of one delivery.
+MAX_DELIVERY_COST = 4_000_000
 
 _WAITS = pending("approval", "This call waits for a person's approval. Its result will follow.")
 # After these, nobody knows how far the cell had got.
@@ -200,8 +203,9 @@ class Handler:
             if isinstance(hop, dict) and hop.get("error_code") and self._retry(item, delivery, hop):
                 return
         transaction = self._dispatcher.begin()
-        for emission in said:
-            context.route(transaction, emission, item.message, direct=direct)
+        with Budget(MAX_DELIVERY_COST):
+            for emission in said:
+                context.route(transaction, emission, item.message, direct=direct)
         if delivery in context.deferring and not item.redacted:
             progress = item.progress._replace(key=None, deferred=True)
             self._defer(transaction, item, "defer", context.deferring.pop(delivery), progress)

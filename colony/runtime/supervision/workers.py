@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Protocol
 
 import trio
@@ -15,7 +16,7 @@ from colony.runtime.supervision.handling import Handler
 from colony.storage.journal import Journal, JournalUnavailable
 
 # A handler need not reach a checkpoint, and a full mailbox must not starve the other cells.
-_MESSAGES_PER_TURN = 32
+_SECONDS_PER_TURN = 0.002
 
 
 class Owner(Protocol):
@@ -52,7 +53,6 @@ class Workers:
         self._count = 0
         self._waiting = trio.lowlevel.ParkingLot()
         self._quiet = trio.lowlevel.ParkingLot()
-        self._handled = 0
         self._last_busy = trio.current_time()
         self.leaving = False  # end this instance as soon as nothing is in hand
 
@@ -112,16 +112,19 @@ class Workers:
 
     async def _work(self) -> None:
         mailbox, journal = self._mailbox, self._journal
+        turn_ends = time.perf_counter() + _SECONDS_PER_TURN
         while True:
             if not self._may_start:
                 await self._waiting.park()
+                turn_ends = time.perf_counter() + _SECONDS_PER_TURN
             elif item := mailbox.take():
                 self.notify()
                 await self._carry(item)
                 if journal.crowded:
                     await journal.room()
-                elif not self._handled % _MESSAGES_PER_TURN:
+                elif time.perf_counter() > turn_ends:
                     await trio.lowlevel.checkpoint()
+                    turn_ends = time.perf_counter() + _SECONDS_PER_TURN
             elif mailbox.needs_refill:
                 try:
                     await mailbox.refill()
@@ -154,7 +157,6 @@ class Workers:
             raise
         finally:
             self.in_hand -= 1
-            self._handled += 1
             if self.leaving:
                 self._handler.mailbox_of(item).on_mail()
             if not self.in_hand:

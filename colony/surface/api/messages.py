@@ -2,7 +2,7 @@
 
 import trio
 
-from colony.model.json import JsonObject
+from colony.model.json import JsonObject, TooManyContainers, check_size
 from colony.model.message import EXTERNAL, Message
 from colony.model.settings import MIB
 from colony.runtime.admin.query_params import BadQuery, Param
@@ -119,6 +119,10 @@ async def _batch(call: Call) -> list[Message]:
     content = call.content.rstrip()
     if content.count(b"\n") >= MAX_LINES:
         raise Refused(413, "too_many_lines", f"a batch may have {MAX_LINES} lines")
+    try:
+        check_size(content)
+    except TooManyContainers as error:
+        raise Refused(413, "payload_too_large", str(error)) from None
     messages = []
     for number, line in enumerate(content.split(b"\n"), 1):
         try:
@@ -129,7 +133,12 @@ async def _batch(call: Call) -> list[Message]:
                 error.status, error.error, f"line {number}: {error}", line=number
             ) from None
         except IngressRefused as error:
-            raise Refused(422, error.code, f"line {number}: {error}", line=number) from None
+            raise Refused(
+                413 if error.code == "headers_too_large" else 422,
+                error.code,
+                f"line {number}: {error}",
+                line=number,
+            ) from None
         if number % _LINES_PER_TURN == 0:
             await trio.lowlevel.checkpoint()
     if not messages:

@@ -1,0 +1,181 @@
+"""Legal input cannot take the daemon down, and damage to its files is never silent."""
+
+import json
+import os
+
+import apsw
+import pytest
+import structlog.testing
+import trio
+
+from colony.model.json import MAX_CONTAINERS, TooManyContainers, loads
+from colony.runtime.admin import wal
+from colony.runtime.admin.retention import trim
+from colony.runtime.rewiring.verdicts import Origin
+from colony.storage import reading
+from colony.storage.archive import ArchiveError
+from colony.storage.database import DatabaseError
+from colony.storage.journal import JournalEntry, JournalFailed, JournalUnavailable
+from colony.storage.lease import LeaseError, lease
+from tests.runtime.calling import Clock, start
+from tests.support.colony import boot, boot_cell
+from tests.support.daemon import serve
+from tests.support.trees import cell, edge, hive, says, tool_call
+
+ITEMS = str(list(range(60)))
+COSTLY = f"{ITEMS}.exists(a, {ITEMS}.exists(b, {ITEMS}.exists(c, a + b + c < -%d)))"
+SINK = {"/sink": cell("sink")}
+STORE = cell("store", {"schema": {"rows": {"text": "text"}}})
+
+
+def fanning(count, **keys):
+    edges = ({"from": ".", "to": "./sink", "condition": f"{n} >= 0", **keys} for n in range(count))
+    return {"/": hive(*edges), **SINK}
+
+
+async def codes(colony):
+    return [row["error_code"] for row in await colony.dead_letters()]
+
+
+async def test_costly_edges_share_one_budget_for_an_emission_and_one_for_a_batch(tmp_path):
+    nodes = {"/": hive(*(edge(".", "./sink", COSTLY % n) for n in range(1, 21))), **SINK}
+    async with start(tmp_path, nodes, {}) as colony, serve(colony) as http:
+        await colony.send(says("hi"), "/")
+        assert await codes(colony) == ["routing_too_costly"]
+        lines = (json.dumps({"target": "/", "body": says("hi")}) + "\n") * 1000
+        headers = {"content-type": "application/x-ndjson"}
+        refused = await http.post("/messages", content=lines, headers=headers)
+        assert (refused.status_code, refused.json()["error"]) == (413, "too_many_lines")
+        assert len(await codes(colony)) == 1
+
+
+def test_brackets_count_only_outside_strings():
+    text = '[{\\"' * MAX_CONTAINERS
+    assert loads(json.dumps([text, [], text + "\\"]).encode())[0] == text
+    with pytest.raises(TooManyContainers):
+        loads(json.dumps(['"', *[[]] * MAX_CONTAINERS]).encode())
+
+
+async def test_too_many_containers_and_huge_headers_are_refused(tmp_path):
+    async with start(tmp_path, fanning(1), {}) as colony, serve(colony) as http:
+        post = {"target": "/", "body": says("hi")}
+        for more, error in (
+            ({"body": {"messages": [], "x": [[]] * MAX_CONTAINERS}}, "payload_too_large"),
+            ({"headers": {"x": "y" * 2**21}}, "headers_too_large"),
+        ):
+            refused = await http.post("/messages", json=post | more)
+            assert (refused.status_code, refused.json()["error"]) == (413, error)
+        assert await colony.rows("SELECT 1 FROM message_log") == []
+
+
+async def test_a_script_that_prints_too_many_containers_gets_an_error(tmp_path):
+    script = f"print('{{\"messages\": [], \"x\": [' + '[],' * {MAX_CONTAINERS} + '0]}}')"
+    async with boot_cell(
+        tmp_path, cell("code", {"runner": "python3", "script_inline": script})
+    ) as colony:
+        answer = await colony.call(says("hi"))
+        assert answer.hop["error_code"] == "invalid_json"
+        assert str(MAX_CONTAINERS) in answer.text
+
+
+@pytest.mark.parametrize(
+    "nodes", [fanning(400), fanning(1, modifier={"set_hop": {"copy": "context.big"}})]
+)
+async def test_headers_that_grow_or_fan_out_too_far_are_one_dead_letter(tmp_path, nodes):
+    async with start(tmp_path, nodes, {}) as colony:
+        await colony.send(says("hi"), "/", context={"big": "x" * 200_000})
+        assert await codes(colony) == ["message_too_large"]
+        assert await colony.rows("SELECT 1 FROM message_log") == []
+
+
+async def test_a_page_of_the_log_is_bounded_in_bytes_and_says_where_to_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_PAGE_BYTES", 3000)
+    async with start(tmp_path, fanning(9), {}) as colony, serve(colony) as http:
+        await colony.send(says("x" * 1000), "/")
+        sizes, query = [], {}
+        while query is not None:
+            page = (await http.get("/colony/messages", params=query)).json()
+            sizes.append(len(page["messages"]))
+            query = page["next"] and {f"before_{key}": at for key, at in page["next"].items()}
+        assert sizes == [3, 3, 3, 1]
+        assert (await http.get("/colony/trace")).json()["truncated"] is True
+
+
+async def test_a_refused_mutation_costs_little_and_is_trimmed(tmp_path):
+    clock = Clock()
+    async with start(tmp_path, fanning(1), {}, {"retention_days": 1}, clock=clock) as colony:
+        runtime = colony.runtime
+        verdict = await runtime.rewirer.submit({"diff": {"x" * 2**20: []}}, Origin(agent="eve"))
+        assert verdict.outcome == "rejected"
+        [row] = await colony.rows("SELECT * FROM mutation_log")
+        assert len(json.dumps(row)) < 20_000
+        clock.time += 2 * 86_400
+        await trim(runtime.services, runtime.traces, runtime.backups.lock)
+        assert await colony.rows("SELECT 1 FROM mutation_log") == []
+
+
+def test_deleting_the_lock_file_lets_no_second_daemon_in(tmp_path):
+    with lease(tmp_path):
+        (tmp_path / "colony.lock").unlink()
+        with pytest.raises(LeaseError, match="already running"), lease(tmp_path):
+            pass
+
+
+async def test_an_unexpected_error_in_the_journal_is_logged_and_ends_the_colony(tmp_path):
+    with structlog.testing.capture_logs() as logs, pytest.raises(JournalFailed, match="UNIQUE"):
+        async with start(tmp_path, fanning(1), {}) as colony:
+            await colony.send(says("hi"), "/")
+            entry = JournalEntry(lambda _: None)
+            entry.deliveries += (7, "cell", 0, 0, None) * 2
+            colony.runtime.journal.submit(entry)
+            with trio.CancelScope(shield=True), pytest.raises(JournalUnavailable):
+                await colony.rows("SELECT 1")
+            await trio.sleep_forever()
+    assert "journal_failed" in [entry["event"] for entry in logs]
+
+
+async def test_a_backup_of_a_damaged_database_fails_and_names_it(tmp_path):
+    root, row = tmp_path / "root", {"text": "x" * 1000}
+    async with boot_cell(root, STORE) as colony:
+        for _ in range(40):
+            await colony.call(tool_call({"operation": "insert", "table": "rows", "row": row}))
+    async with boot(root) as colony:
+        with (root / "main/cell/cell.db").open("r+b") as file:
+            file.seek(-3 * 4096, os.SEEK_END)
+            file.write(b"\xff" * 8192)
+        with pytest.raises(ArchiveError, match=r"main/cell/cell\.db is damaged"):
+            await colony.runtime.backups.write(tmp_path / "copy")
+
+
+async def test_an_emptied_database_stops_the_boot(tmp_path):
+    async with start(tmp_path, fanning(1), {}):
+        pass
+    (tmp_path / "colony.db").write_bytes(b"")
+    with pytest.raises(DatabaseError, match=r"colony\.db: is empty"):
+        async with boot(tmp_path):
+            pass
+
+
+async def test_a_large_body_is_refused_while_the_root_is_elsewhere(tmp_path):
+    async with start(tmp_path / "root", fanning(1), {}) as colony:
+        (tmp_path / "root").rename(tmp_path / "moved")
+        with pytest.raises(JournalUnavailable):
+            await colony.post(says("x" * 100_000), "/")
+        (tmp_path / "moved").rename(tmp_path / "root")
+        assert len((await colony.call(says("x" * 100_000), "/")).text) == 100_000
+
+
+async def test_a_log_that_a_reader_kept_growing_is_warned_of_and_shrinks(tmp_path, monkeypatch):
+    monkeypatch.setattr(wal, "LARGE_BYTES", 100_000)
+    database = tmp_path / "colony.db"
+    async with start(tmp_path, fanning(1), {}) as colony:
+        reader = apsw.Connection(str(database))
+        reader.execute("BEGIN; SELECT count(*) FROM message_log").fetchall()
+        for _ in range(5):
+            await colony.send(says("x" * 50_000), "/")
+        with structlog.testing.capture_logs() as logs:
+            warned_at = wal.check_wal(database, 0)
+        assert [entry["event"] for entry in logs] == ["wal_growing"]
+        reader.close()
+        wal.check_wal(database, warned_at)
+        assert (tmp_path / "colony.db-wal").stat().st_size == 0
