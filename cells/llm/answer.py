@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from attrs import Factory, define
 
@@ -49,19 +49,24 @@ class Answer:
     finish_reason: str
     calls: list[Call]
     text: str | None
+    note: JsonObject = Factory(dict)  # what the provider wants back with the answer as a whole
 
     def __attrs_post_init__(self) -> None:
         # Some providers say "stop" beside their calls, and no tool edge would fire.
         if self.calls and self.finish_reason == "stop":
             self.finish_reason = "tool_calls"
-        seen = set()
+
+    def avoid_ids(self, taken: Iterable[str]) -> None:
+        """Some servers repeat an id, or number the calls of each answer from zero."""
+        seen = set(taken) if self.calls else set()
         for call in self.calls:
             if call.id in seen:
                 call.id = new_call_id()
             seen.add(call.id)
 
-    def turns(self, hide: Callable[[str], str]) -> list[JsonObject]:
-        turns = [
+    def turns(self, hide: Callable[[str], str], model: str | None = None) -> list[JsonObject]:
+        """With `model`, they carry their notes for it. The first also has the answer's own."""
+        turns: list[JsonObject] = [
             {
                 "origin": "assistant",
                 "type": "tool_call",
@@ -72,6 +77,11 @@ class Answer:
         ]
         if self.text is not None:
             turns.append(text_turn("assistant", hide(clean(self.text))))
+        if model is not None:
+            notes = [call.note for call in self.calls] or [{}]
+            for turn, note in zip(turns, [self.note | notes[0], *notes[1:]], strict=False):
+                if note:
+                    turn["provider_state"] = {"model": model, "note": hide(dumps(note))}
         return turns
 
 
@@ -87,7 +97,7 @@ def arguments_text(arguments: Json) -> str:
 
 
 def clean(text: str) -> str:
-    return _MARKS.sub("", text)
+    return text if text.isascii() else _MARKS.sub("", text)
 
 
 def usage(document: JsonObject) -> JsonObject:

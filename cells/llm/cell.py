@@ -1,81 +1,60 @@
-"""The order of work: params, system tree, key, budget, one call, one emission."""
+"""The order of work: params, system tree, key, budget, one call, one emission.
+
+A model request over a call edge brings its whole prompt, and skips all that is in `cell.db`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 import apsw
-import httpx2
 import orjson
 import trio
-from attrs import Factory, define, frozen
+from attrs import frozen
 
 from cells.llm import chat, notes, responses, system
-from cells.llm.answer import string, usage
+from cells.llm.answer import Answer, string, usage
+from cells.llm.connections import Connections
 from cells.llm.credential import Credential
 from cells.llm.failures import Failure, bad_input, bad_reply, untranslatable
 from cells.llm.params import Params
-from cells.llm.prompt import Called, Prompt, read_images, read_turns, with_images
+from cells.llm.prompt import Called, Prompt, Turn, read_images, read_turns, requested, with_images
 from cells.llm.provider import Exchange
-from cells.llm.tokens import Tokens, hide
+from cells.llm.report import Report
+from cells.llm.tokens import Tokens
 from colony.cell import (
+    Address,
     Cell,
     Delivery,
     Emission,
     Invalid,
-    Json,
     JsonObject,
     Lifetime,
+    Message,
+    Offers,
     Replay,
-    Stopwatch,
+    Retry,
     dumps,
     new_id,
-    secrets_in,
 )
-from colony.toolkit.http import new_client
+
+_CONVERSATION = ("thread", "channel", "session_id", "chat_id")
+_RETRY = Retry(attempts=3, backoff_ms=1000)
 
 
 @frozen
 class Job:
-    """The params and the tree as one message left them. Later ones may overtake it if it parks."""
+    """The params and the tree as one message left them. Later ones may overtake it."""
 
     params: Params
-    leaves: system.Leaves
+    leaves: system.Leaves | None  # None: the message brings its own prompt
 
 
-@define
-class Report:
-    """What is known about one message, whichever way it ends."""
-
-    started_at: int
-    secrets: list[str]
-    returned_turns: list[Json] = Factory(list)  # an error carries them on, for a failover
-    origin: JsonObject = Factory(dict)  # model and response_id
-    usage: JsonObject = Factory(dict)
-    stopwatch: Stopwatch = Factory(Stopwatch)
-
-    def hide(self, text: str) -> str:
-        return hide(text, self.secrets)
-
-    def success(self, finish_reason: str, turns: list[JsonObject]) -> Emission:
-        return self._emission(
-            {"finish_reason": finish_reason, "model": self.origin["model"]}, turns
-        )
-
-    def failure(self, failure: Failure) -> Emission:
-        error = failure.report(self.secrets)
-        hop = {"finish_reason": "error", "error_code": failure.code}
-        if "retry_after_ms" in error:
-            hop["retry_after_ms"] = error["retry_after_ms"]
-        return self._emission(hop, self.returned_turns, error=error)
-
-    def _emission(self, hop: JsonObject, turns: list[Json], **more: Json) -> Emission:
-        latency = {"latency_ms": self.stopwatch.ms}
-        meta = {"provider": "openai", **self.origin, **latency, "started_at": self.started_at}
-        return Emission(hop | latency | self.usage, {"messages": turns, "meta": meta | more})
+def _is_request(message: Message) -> bool:
+    # In a hive that was called, plain edges carry the call too. Those messages use the tree.
+    return bool(message.calls) and message.hop.get("route") == "model"
 
 
 class LlmCell(Cell[Params]):
@@ -83,8 +62,13 @@ class LlmCell(Cell[Params]):
     lifetime = Lifetime.STATEFUL
     replay = Replay.REPEAT
 
-    _client: httpx2.AsyncClient
+    _connections: Connections
     _credential: Credential[Job]
+    _writing: trio.Lock
+
+    @classmethod
+    def offers(cls, params: Params, address: Address) -> Offers:
+        return Offers(model=True)
 
     @classmethod
     def validate(cls, params: Params, directory: Path) -> None:
@@ -106,6 +90,25 @@ class LlmCell(Cell[Params]):
             raise Invalid("base_url", "cannot be changed by a message, since the key would follow")
         return params
 
+    @property
+    def concurrency(self) -> int:
+        return self.params.max_concurrency
+
+    def order_key(self, message: Message) -> str:
+        for name in _CONVERSATION:
+            if (value := message.context.get(name)) is not None:
+                return value if isinstance(value, str) else dumps(value)
+        return ""
+
+    def is_barrier(self, message: Message) -> bool:
+        if _is_request(message):
+            return False
+        body = message.body.value
+        return body is None or "params" in body or "messages" not in body
+
+    def retry_for(self, delivery: Delivery) -> Retry | None:
+        return _RETRY if delivery.is_call else None
+
     def replay_for(self, delivery: Delivery) -> Replay:
         return Replay.REPEAT if "messages" in delivery.body else Replay.ONCE
 
@@ -114,44 +117,56 @@ class LlmCell(Cell[Params]):
         return not self._credential.busy
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        async with await new_client() as self._client, trio.open_nursery() as nursery:
+        self._connections, self._writing = Connections(), trio.Lock()
+        async with trio.open_nursery() as nursery:
             self._credential = Credential(self.context, nursery)
             task_status.started()
-            await trio.sleep_forever()
+            await self._connections.tend()
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
-        report, body = Report(int(self.context.now() * 1000), self._secrets()), delivery.body
+        body, credential, key = delivery.body, self._credential, None
+        secrets = [*self.params.secrets, *filter(None, [credential.key])]
+        started_at = int(self.context.now() * 1000)
+        report = Report(self.params.provider, started_at, secrets, delivery.is_call)
         try:
             if "sealed" in body:
-                self._credential.unseal(body["sealed"])
+                credential.unseal(body["sealed"])
                 return []
-            if self._credential.refused_by(body):
+            if credential.refused_by(body):
                 return []
-            if not delivery.resumed:
-                await self._admit(body)
-            report.returned_turns = body.get("messages", [])
-            job = self._credential.reclaim(delivery) or await self._record(delivery)
-            if job is None:
+            if (job := await self._job(delivery, report)) is None:
                 return []
-            if job.params.uses_vault and not self._credential.key:
-                return self._credential.park(delivery, job, self.params)
-            return [await self._infer(delivery, job, report)]
+            if job.params.uses_vault and not credential.key:
+                return await credential.park(delivery, job, self.params)
+            if (key := job.params.api_key or credential.key) and key not in secrets:
+                secrets.append(key)
+            return [await self._infer(delivery, job, key, report)]
         except Failure as failure:
-            if failure.code == "auth":
-                self._credential.key = ""  # The vault may hold a newer one.
+            if failure.code == "auth" and credential.key == key:
+                credential.key = ""  # The vault may hold a newer one.
             return [report.failure(failure)]
         except orjson.JSONEncodeError:
             return [report.failure(untranslatable("a value is nested too deeply"))]
 
-    def _secrets(self) -> list[str]:
-        url = urlsplit(self.params.endpoint)
-        keys = (self.params.api_key, self._credential.key, unquote(url.password or ""))
-        return [*filter(None, keys), *secrets_in(dict(parse_qsl(url.query)))]
+    async def _job(self, delivery: Delivery, report: Report) -> Job | None:
+        """Let the message's writes take effect. Returns what is left to do, if anything."""
+        body = delivery.body
+        if _is_request(delivery.message):
+            if "system" in body or "params" in body:
+                raise bad_input("a model request takes instructions, and no system or params")
+            return self._credential.reclaim(delivery) or Job(self.params, None)
+        async with self._writing:
+            if not delivery.resumed:
+                await self._admit(delivery)
+            report.returned_turns = body.get("messages", [])
+            return self._credential.reclaim(delivery) or await self._record(delivery)
 
-    async def _admit(self, body: JsonObject) -> None:
+    async def _admit(self, delivery: Delivery) -> None:
+        body = delivery.body
         if "params" in body:
             try:
-                await self.update_params(body["params"])
+                if not delivery.attempt:
+                    await self.update_params(body["params"])
             except Invalid as error:
                 raise bad_input(str(error)) from None
         elif "system" not in body and "messages" not in body:
@@ -160,60 +175,79 @@ class LlmCell(Cell[Params]):
             raise Failure("provider_error", "parse", "messages must be an array")
 
     async def _record(self, delivery: Delivery) -> Job | None:
-        """Write the `system` slot and the input. Returns what is left to do, if anything."""
+        """Write the `system` slot and the input."""
         body, params, now = delivery.body, self.params, int(self.context.now())
         if "system" not in body and "messages" not in body:
             return None
         update = system.Update.of(body.get("system"), params)
+        first_id = delivery.idempotency_key if delivery.attempt else delivery.message.id
+        arrival = system.Arrival(first_id, new_id() if "messages" in body else first_id)
 
         def write(connection: apsw.Connection) -> system.Leaves | None:
-            update.apply(connection, params.system_max_slots, now)
+            leaves = update.apply(connection, params.system_max_slots, now, arrival)
             if "messages" not in body:
                 return None
             row = (dumps(body["messages"]), now)
             connection.execute("REPLACE INTO last_input VALUES (1, ?, ?)", row)
-            return system.load(connection)
+            return leaves
 
         # The receipt holds the tree, so a repeat after a crash sees no later message's slots.
         leaves = await self.context.db.once(delivery, 0, write)
         return None if leaves is None else Job(params, leaves)
 
-    async def _infer(self, delivery: Delivery, job: Job, report: Report) -> Emission:
+    async def _infer(self, delivery: Delivery, job: Job, key: str, report: Report) -> Emission:
         params, context = job.params, self.context
         dialect = responses if params.uses_responses else chat
-        body = dialect.request(params, await self._prompt(delivery.body, job))
+        tokens = Tokens(context, delivery, report.secrets, publishes=params.stream)
+        prompt = await self._prompt(delivery.body, job)
+        body = dialect.request(params, prompt, stream=tokens.wanted)
         members = (body | params.provider_extra).items()
-        request = orjson.dumps({key: value for key, value in members if value is not None})
+        request = orjson.dumps({name: value for name, value in members if value is not None})
         if refusal := await context.budget.reserve():
             raise Failure("budget_exceeded", "wire", refusal)
-        tokens = Tokens(context, delivery.message, report.secrets)
-        on_text = tokens.add if params.stream else lambda text: None
-        exchange = Exchange(self._client, params, request, on_text, context.now, report.secrets)
-        document = await exchange.run(params.api_key or self._credential.key)
-        tokens.end()
+        exchange = Exchange(
+            self._connections, params, request, tokens.add, context.now, report.secrets
+        )
+        try:
+            document = await exchange.run(key)
+        finally:
+            report.has_streamed = tokens.has_streamed
         # An answer that cannot be used has still been paid for.
         report.usage = usage(document)
         if cost := report.usage.get("cost"):
             await context.budget.charge(cost)
-        for key, source in (("model", "model"), ("response_id", "id")):
-            if name := string(document, source):
-                report.origin[key] = report.hide(name)[:500]
+        for name, source in (("model", "model"), ("response_id", "id")):
+            if value := string(document, source):
+                report.origin[name] = report.hide(value)[:500]
         answer = dialect.answer(document)
         if "model" not in report.origin:
             raise bad_reply("the reply names no model")
-        report.origin.setdefault("response_id", new_id())
-        if answer.calls:
-            keep = partial(notes.keep, model=params.model, calls=answer.calls, hide=report.hide)
-            await context.db.write(keep)
+        if "response_id" not in report.origin:
+            report.origin["response_id"] = new_id()
+        tokens.end(answer.text or "")
+        answer.avoid_ids(turn.id for turn in prompt.turns if isinstance(turn, Called))
+        if job.leaves is None:
+            return report.success(answer.finish_reason, answer.turns(report.hide, params.model))
+        await self._keep_notes(answer, params, report)
         return report.success(answer.finish_reason, answer.turns(report.hide))
 
     async def _prompt(self, body: JsonObject, job: Job) -> Prompt:
-        params, kept = job.params, {}
-        tools = system.tools(job.leaves)
+        params = job.params
+        turns = read_turns(body.get("messages"), params.model)
+        if (slot := body.get("attachments")) is not None:
+            images = await read_images(slot, self.context, params.attachment_timeout_ms)
+            turns = with_images(turns, images)
+        if job.leaves is None:
+            return requested(body, turns, (responses if params.uses_responses else chat).tool)
         instructions = system.instructions(job.leaves, params.system_order)
-        slot = body.get("attachments")
-        images = await read_images(slot, self.context, params.attachment_timeout_ms)
-        turns = with_images(read_turns(body["messages"]), images)
-        if call_ids := [turn.id for turn in turns if isinstance(turn, Called)]:
-            kept = await self.context.db.read(lambda c: notes.find(c, params.model, call_ids))
-        return Prompt(instructions, tools, turns, kept)
+        return Prompt(instructions, system.tools(job.leaves), await self._with_notes(turns, params))
+
+    async def _keep_notes(self, answer: Answer, params: Params, report: Report) -> None:
+        if answer.calls:
+            keep = partial(notes.keep, model=params.model, answer=answer, hide=report.hide)
+            await self.context.db.write(keep)
+
+    async def _with_notes(self, turns: list[Turn], params: Params) -> list[Turn]:
+        if not any(isinstance(turn, Called) for turn in turns):
+            return turns
+        return await self.context.db.read(partial(notes.restore, model=params.model, turns=turns))

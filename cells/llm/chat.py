@@ -27,7 +27,11 @@ _KEPT_OF_MESSAGE = ("reasoning_content", "reasoning_details")
 _KEPT_OF_CALL = ("extra_content",)
 
 
-def request(params: Params, prompt: Prompt) -> JsonObject:
+def tool(function: JsonObject) -> JsonObject:
+    return {"type": "function", "function": function}
+
+
+def request(params: Params, prompt: Prompt, *, stream: bool) -> JsonObject:
     reasoning = params.reasoning
     if reasoning is None and params.reasoning_effort:
         reasoning = {"effort": params.reasoning_effort}
@@ -39,7 +43,10 @@ def request(params: Params, prompt: Prompt) -> JsonObject:
         "tools": prompt.tools or None,
         "reasoning": reasoning,
     }
-    if params.stream:
+    if prompt.output_schema is not None:
+        form = {"name": "answer", "schema": prompt.output_schema, "strict": False}
+        body["response_format"] = {"type": "json_schema", "json_schema": form}
+    if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return body
 
@@ -52,10 +59,12 @@ def _messages(prompt: Prompt) -> list[JsonObject]:
         match turn:
             case Said():
                 messages.append({"role": turn.role, "content": _content(turn)})
+                if turn.note:
+                    messages[-1] |= _only(turn.note, _KEPT_OF_MESSAGE)
             case Called():
                 if not (messages and "tool_calls" in messages[-1]):
                     messages.append({"role": "assistant", "content": None, "tool_calls": []})
-                note, function = prompt.notes.get(turn.id, {}), turn.function
+                note, function = turn.note or {}, turn.function
                 if "arguments" in function:
                     function = function | {"arguments": arguments_text(function["arguments"])}
                 call = {"id": turn.id, "type": "function", "function": function}
@@ -101,8 +110,9 @@ def answer(document: JsonObject) -> Answer:
     calls = []
     for entry in entries:
         calls.append(Call.of(member(entry, "id"), member(entry, "function")))
-        calls[-1].note = _only(message, _KEPT_OF_MESSAGE) | _only(entry, _KEPT_OF_CALL)
-    return Answer(_FINISH_REASONS[reason.lower()], calls, _text(message))
+        calls[-1].note = _only(entry, _KEPT_OF_CALL)
+    note = _only(message, _KEPT_OF_MESSAGE)
+    return Answer(_FINISH_REASONS[reason.lower()], calls, _text(message), note)
 
 
 def _text(message: JsonObject) -> str | None:

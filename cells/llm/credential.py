@@ -41,7 +41,7 @@ class Credential(Generic[Job]):
     def busy(self) -> bool:
         return bool(self._round or self._released)
 
-    def park(self, delivery: Delivery, job: Job, params: Params) -> list[Emission]:
+    async def park(self, delivery: Delivery, job: Job, params: Params) -> list[Emission]:
         """Returns the request to the vault, if this message opens the round."""
         limit = params.credential_wait_max
         if (len(self._round.parked) if self._round else 0) >= limit:
@@ -57,7 +57,12 @@ class Credential(Generic[Job]):
         payload = {"recipient_key": self._round.recipient.key}
         text = dumps_sorted(grant | {"operation": "vault.deliver", "payload": payload})
         turn = {"origin": "assistant", "type": "tool_call", "id": self._round.call_id, "text": text}
-        return [Emission({"route": "credential_request", **grant}, {"messages": [turn]})]
+        request = Emission({"route": "credential_request", **grant}, {"messages": [turn]})
+        if not delivery.is_call:
+            return [request]
+        # Returned from `handle`, it would count as the call's answer.
+        await self._context.emit(request)
+        return []
 
     def reclaim(self, delivery: Delivery) -> Job | None:
         """The job of a delivery that is back from parking. Raises if its round has failed."""

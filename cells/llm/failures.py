@@ -21,14 +21,23 @@ _BY_STATUS = {
 }
 _QUOTAS = {"usage_limit_reached": "quota_exhausted", "usage_not_included": "plan_not_included"}
 _THROTTLED = re.compile("rate[ _-]limit|too many requests", re.IGNORECASE)
+# Few servers have a code for it.
+_TOO_LONG = re.compile(
+    "context[ _](length|window|size|limit)|maximum (prompt|model) length|(prompt|input) is too long"
+    "|input token count.*exceeds|reduce the length of the messages",
+    re.IGNORECASE,
+)
 
 
 class Failure(Exception):
     """`code` becomes `hop.error_code`; the rest becomes `meta.error`."""
 
-    def __init__(self, code: str, source: Source, detail: str, **facts: Json) -> None:
+    def __init__(
+        self, code: str, source: Source, detail: str, *, retryable: bool = False, **facts: Json
+    ) -> None:
         super().__init__(code)
         self.code = code
+        self.retryable = retryable
         self.facts: JsonObject = {"source": source, "detail": detail, **facts}
 
     def report(self, secrets: list[str]) -> JsonObject:
@@ -116,9 +125,13 @@ def _classified(
         for key in ("resets_at", "plan_type"):
             if isinstance(error.get(key), int | float | str):
                 facts[key] = error[key]
+    elif code == "provider_error" and _TOO_LONG.search(f"{name} {message}"):
+        kind = "context_length_exceeded"
     elif status and 500 <= status < 600:
         kind = "transient"
-    return Failure(code, "wire", f"{detail}: {message}" if message else detail, kind=kind, **facts)
+    retryable = kind in ("rate_limited", "transient") or status == 408
+    detail = f"{detail}: {message}" if message else detail
+    return Failure(code, "wire", detail, retryable=retryable, kind=kind, **facts)
 
 
 def _status(value: Json) -> int | None:

@@ -1,10 +1,12 @@
 """The params of an `llm` cell."""
 
+from functools import cached_property
 from typing import Any, Literal
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from attrs import frozen
 
-from colony.cell import Invalid, at_least, not_empty, param
+from colony.cell import Invalid, at_least, not_empty, param, secrets_in
 from colony.toolkit.bridge import duration
 from colony.toolkit.http import token_fault, url_fault
 
@@ -50,6 +52,7 @@ class Params:
         factory=dict, doc="Laid over the request body. `null` removes a key.", mutable=True
     )
     stream: bool = param(default=False, doc="Publish the answer as it comes.", mutable=True)
+    max_concurrency: int = param(default=1024, doc="Messages at once.", check=at_least(1))
     http_referer: str | None = _header("The header `HTTP-Referer`.", mutable=True)
     x_title: str | None = param(
         default=None,
@@ -104,6 +107,12 @@ class Params:
     @property
     def endpoint(self) -> str:
         return (self.base_url or (SUBSCRIPTION_URL if self.uses_oauth else API_URL)).rstrip("/")
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        url = urlsplit(self.endpoint)
+        keys = (self.api_key, unquote(url.password or ""))
+        return (*filter(None, keys), *secrets_in(dict(parse_qsl(url.query))))
 
     def __attrs_post_init__(self) -> None:
         if not self.uses_oauth:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Callable
+from contextlib import suppress
 
 import orjson
 import trio
-from attrs import frozen
+from attrs import define, frozen
 
 from cells.llm.failures import Failure, bad_input, untranslatable
 from colony.cell import CellContext, Json, JsonObject
@@ -14,20 +16,23 @@ from colony.cell import CellContext, Json, JsonObject
 MAX_IMAGE_BYTES = 64 * 1024 * 1024
 
 
-@frozen
+# A long thread makes hundreds of turns for each call, and a frozen class is slow to build.
+@define
 class Said:
     role: str
     text: str | None  # None: the turn only carries images
     images: tuple[str, ...] = ()  # data URLs
+    note: JsonObject | None = None  # what the provider wants back with this turn
 
 
-@frozen
+@define
 class Called:
     id: str
     function: JsonObject
+    note: JsonObject | None = None
 
 
-@frozen
+@define
 class Returned:
     id: str
     text: str
@@ -39,16 +44,52 @@ Turn = Said | Called | Returned
 @frozen
 class Prompt:
     instructions: str
-    tools: list[JsonObject]
+    tools: list[JsonObject]  # as the dialect wants them
     turns: list[Turn]
-    notes: dict[str, JsonObject]  # by call id: what the provider wants back with that call
+    output_schema: JsonObject | None = None
 
 
-def read_turns(messages: list[Json]) -> list[Turn]:
-    return [_turn(entry, f"messages[{index}]") for index, entry in enumerate(messages)]
+def requested(
+    body: JsonObject, turns: list[Turn], define_tool: Callable[[JsonObject], JsonObject]
+) -> Prompt:
+    """The prompt of a model request."""
+    instructions, tools = body.get("instructions") or "", body.get("tools") or []
+    if not isinstance(instructions, str):
+        raise bad_input("instructions must be a string")
+    if not isinstance(schema := body.get("output_schema"), dict | None):
+        raise bad_input("output_schema must be an object")
+    if not isinstance(tools, list):
+        raise bad_input("tools must be an array")
+    return Prompt(instructions, [define_tool(_tool(tool)) for tool in tools], turns, schema)
 
 
-def _turn(entry: Json, place: str) -> Turn:
+def _tool(entry: Json) -> JsonObject:
+    if not (isinstance(entry, dict) and isinstance(name := entry.get("name"), str)):
+        raise bad_input("each entry of tools must be an object with a name")
+    return {
+        "name": name,
+        "description": entry.get("description") or "",
+        "parameters": entry.get("parameters") or {"type": "object", "properties": {}},
+    }
+
+
+def read_turns(messages: Json, model: str) -> list[Turn]:
+    if not isinstance(messages, list):
+        raise bad_input("messages must be an array")
+    return [_turn(entry, f"messages[{index}]", model) for index, entry in enumerate(messages)]
+
+
+def _note(entry: JsonObject, model: str) -> JsonObject | None:
+    """Only a note of this model: another would refuse its signatures."""
+    state = entry.get("provider_state")
+    if isinstance(state, dict) and state.get("model") == model:
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(note := orjson.loads(state.get("note") or ""), dict):
+                return note
+    return None
+
+
+def _turn(entry: Json, place: str, model: str) -> Turn:
     if not isinstance(entry, dict):
         raise untranslatable(f"{place} is not an object")
     text, call_id = entry.get("text"), entry.get("id")
@@ -56,7 +97,7 @@ def _turn(entry: Json, place: str) -> Turn:
         raise untranslatable(f"{place}: text and id must be strings")
     match entry.get("origin"), entry.get("type"):
         case "user" | "assistant" | "system" as role, "text":
-            return Said(role, text or "")
+            return Said(role, text or "", (), _note(entry, model))
         case "tool", "tool_result":
             return Returned(call_id or "", text or "")
         case "assistant", "tool_call":
@@ -66,7 +107,7 @@ def _turn(entry: Json, place: str) -> Turn:
                 raise untranslatable(f"{place}: the call's text is not JSON: {error}") from None
             if not isinstance(function, dict):
                 raise untranslatable(f"{place}: the call's text is not a JSON object")
-            return Called(call_id or "", function)
+            return Called(call_id or "", function, _note(entry, model))
     origin, kind = entry.get("origin"), entry.get("type")
     raise untranslatable(f"{place}: a model takes no turn of type {kind!r} from {origin!r}")
 
@@ -83,7 +124,7 @@ def with_images(turns: list[Turn], images: tuple[str, ...]) -> list[Turn]:
 
 async def read_images(slot: Json, context: CellContext, timeout_ms: int) -> tuple[str, ...]:
     """Each entry of an `attachments` slot as a data URL."""
-    if slot is None or not context.contract.reads_attachments:
+    if not context.contract.reads_attachments:
         return ()
     if not isinstance(slot, list):
         raise bad_input("attachments must be an array")

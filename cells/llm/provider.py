@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from uuid import uuid4
 
 import httpx2
@@ -11,6 +12,7 @@ import trio
 from attrs import field, frozen
 
 from cells.llm import chat, failures, responses
+from cells.llm.connections import Connections
 from cells.llm.failures import Failure
 from cells.llm.oauth import Login, Subscription
 from cells.llm.params import Params
@@ -24,11 +26,18 @@ CLIENT_VERSION = "0.117.0"
 _MAX_ERROR_BYTES = 262_144
 # Reading a stream to its close keeps the connection for the next call. Some servers never close.
 _SECONDS_TO_CLOSE = 0.25
+_NETWORK_FAULTS = (
+    httpx2.NetworkError,
+    httpx2.RemoteProtocolError,
+    httpx2.ProxyError,
+    OSError,
+    trio.BrokenResourceError,
+)
 
 
 @frozen
 class Exchange:
-    client: httpx2.AsyncClient
+    connections: Connections
     params: Params
     body: bytes
     on_text: Callable[[str], None]
@@ -65,23 +74,26 @@ class Exchange:
     async def _post(self, key: str, account_id: str = "") -> JsonObject:
         dialect = responses if self.params.uses_responses else chat
         reader = Reader(dialect.Stream(), self.on_text)
-        base, mark, query = self.params.endpoint.partition("?")
-        url = f"{base.rstrip('/')}{dialect.PATH}{mark}{query}"
         headers = self._headers(key, account_id)
         try:
-            async with self.client.stream("POST", url, content=self.body, headers=headers) as reply:
+            url = _url(self.params.endpoint, dialect.PATH)
+            request = httpx2.Request("POST", url, content=self.body, headers=headers)
+            async with self.connections.send(request) as reply:
                 if not reply.is_success:
                     raise await self._refusal(reply)
                 await _drain(reply, reader)
         except http.FAILURES as error:
             if not reader.ended:
                 cause = http.describe(error, *self.secrets)
-                raise Failure("provider_error", "wire", cause) from None
+                retryable = isinstance(error, _NETWORK_FAULTS)
+                raise Failure("provider_error", "wire", cause, retryable=retryable) from None
         return reader.document()
 
     def _headers(self, key: str, account_id: str) -> dict[bytes, bytes]:
         params = self.params
         headers = {
+            **http.HEADERS,
+            "Accept": "*/*",
             "Content-Type": "application/json",
             "Authorization": key and f"Bearer {key}",
             "ChatGPT-Account-ID": account_id,
@@ -108,6 +120,12 @@ class Exchange:
         if (seconds := http.retry_after(reply.headers, self.now())) is not None:
             failure.facts["retry_after_ms"] = round(min(seconds * 1000, 2**53))
         return failure
+
+
+@lru_cache(maxsize=256)
+def _url(endpoint: str, path: str) -> httpx2.URL:
+    base, mark, query = endpoint.partition("?")
+    return httpx2.URL(f"{base.rstrip('/')}{path}{mark}{query}")
 
 
 async def _drain(response: httpx2.Response, reader: Reader) -> None:

@@ -71,7 +71,8 @@ class Reader:
             opening = self._opening.decode(errors="replace")
             raise bad_reply(f"the reply is neither JSON nor a stream of events: {opening}")
         if (document := self._stream.document()) is None:
-            raise Failure("provider_error", "wire", "the stream is cut off before its end")
+            detail = "the stream is cut off before its end"
+            raise Failure("provider_error", "wire", detail, retryable=True)
         return document
 
     def _line(self, line: bytes | bytearray) -> str:

@@ -16,7 +16,12 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _SAID_IN = {"output_text": "text", "refusal": "refusal"}
 
 
-def request(params: Params, prompt: Prompt) -> JsonObject:
+def tool(function: JsonObject) -> JsonObject:
+    return function
+
+
+def request(params: Params, prompt: Prompt, *, stream: bool) -> JsonObject:
+    """It always asks for a stream, since a subscription gives nothing else."""
     body: JsonObject = {
         "model": params.model,
         "instructions": prompt.instructions or None,
@@ -27,6 +32,9 @@ def request(params: Params, prompt: Prompt) -> JsonObject:
         "store": False,
         "stream": True,
     }
+    if prompt.output_schema is not None:
+        form = {"name": "answer", "schema": prompt.output_schema, "strict": False}
+        body["text"] = {"format": {"type": "json_schema", **form}}
     if params.uses_oauth:
         body["include"] = ["reasoning.encrypted_content"]
     else:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from heapq import nlargest
+from operator import itemgetter
 from pathlib import Path
 
 import apsw
 import orjson
-from attrs import Factory, define
+from attrs import Factory, define, frozen
 
 from cells.llm.failures import bad_input, untranslatable
 from cells.llm.params import Params
@@ -17,6 +19,18 @@ from colony.toolkit.seeds import read_seed
 Leaves = dict[str, str]  # path to the leaf as JSON
 
 _UPSERT = "REPLACE INTO system VALUES (?, ?, ?)"
+_WRITERS_KEPT = 1024
+
+
+@frozen
+class Arrival:
+    """Ids sort by time, so the messages that overtook this one have ids between these two."""
+
+    id: str
+    newest: str
+
+    def overtaken_by(self, other: str) -> bool:
+        return self.id < other < self.newest
 
 
 @define
@@ -58,17 +72,56 @@ class Update:
         else:
             raise bad_input(f"{_name(path)}: text must be a string")
 
-    def apply(self, connection: apsw.Connection, max_slots: int, now: int) -> None:
-        """Call in a transaction: a refusal comes after the writes."""
-        # "/" is the character after ".".
-        clear = """DELETE FROM system WHERE ?1 = '' OR slot_path = ?1
-            OR (slot_path >= ?1 || '.' AND slot_path < ?1 || '/')"""
-        connection.executemany(clear, [(path,) for path in self.cleared])
-        connection.executemany(_UPSERT, [(path, leaf, now) for path, leaf in self.leaves.items()])
-        if self.leaves:
-            slots = connection.execute("SELECT count(*) FROM system").get
-            if slots > max_slots:
-                raise bad_input(f"system would have {slots} slots; system_max_slots is {max_slots}")
+    def apply(
+        self, connection: apsw.Connection, max_slots: int, now: int, arrival: Arrival
+    ) -> Leaves:
+        """Write, in a transaction, and return the tree as this message sees it.
+
+        A message may have waited for its conversation while a later one ran. It sees its own slots
+        all the same, but does not undo the later one's writes.
+        """
+        stored = load(connection)
+        if not (self.cleared or self.leaves):
+            return stored
+        seen = {path: leaf for path, leaf in stored.items() if not _below(path, self.cleared)}
+        seen |= self.leaves
+        if self.leaves and len(seen) > max_slots:
+            raise bad_input(f"system would have {len(seen)} slots; system_max_slots is {max_slots}")
+        writers = _Writers.load(connection)
+        gone = [(path,) for path in stored.keys() - seen.keys() if not writers.later(path, arrival)]
+        connection.executemany("DELETE FROM system WHERE slot_path = ?", gone)
+        rows = [(p, leaf, now) for p, leaf in self.leaves.items() if not writers.later(p, arrival)]
+        connection.executemany(_UPSERT, rows)
+        writers.store(connection, self, arrival)
+        return seen
+
+
+@define
+class _Writers:
+    """The id of the last message that cleared or wrote each path."""
+
+    cleared: dict[str, str] = Factory(dict)
+    written: dict[str, str] = Factory(dict)
+
+    @classmethod
+    def load(cls, connection: apsw.Connection) -> _Writers:
+        stored = connection.execute("SELECT value FROM meta WHERE key = 'system_writers'").get
+        return cls(*orjson.loads(stored or "[]"))
+
+    def later(self, path: str, arrival: Arrival) -> bool:
+        clears = [above for above, by in self.cleared.items() if arrival.overtaken_by(by)]
+        return arrival.overtaken_by(self.written.get(path, "")) or _below(path, clears)
+
+    def store(self, connection: apsw.Connection, update: Update, arrival: Arrival) -> None:
+        parts = []
+        for known, paths in ((self.cleared, update.cleared), (self.written, update.leaves)):
+            known |= {p: arrival.id for p in paths if not arrival.overtaken_by(known.get(p, ""))}
+            parts.append(dict(nlargest(_WRITERS_KEPT, known.items(), key=itemgetter(1))))
+        connection.execute("REPLACE INTO meta VALUES ('system_writers', ?)", (dumps(parts),))
+
+
+def _below(path: str, roots: list[str]) -> bool:
+    return any(not root or f"{path}.".startswith(f"{root}.") for root in roots)
 
 
 def load(connection: apsw.Connection) -> Leaves:

@@ -72,7 +72,9 @@ async def test_a_wait_is_passed_on_and_not_slept(tmp_path):
     async with llm(tmp_path, error(429, headers=days, **quota)) as (colony, _):
         reply = await colony.call(says("hi"))
     _, found = failure(reply)
-    assert reply.hop.keys() == {"finish_reason", "error_code", "latency_ms", "retry_after_ms"}
+    keys = {"finish_reason", "error_code", "latency_ms", "retry_after_ms", "retryable"}
+    assert reply.hop.keys() == keys
+    assert reply.hop["retryable"] is False
     assert reply.hop["retry_after_ms"] == 3 * 86_400_000
     assert (found["kind"], found["resets_at"]) == ("quota_exhausted", 1800000000)
     assert found["plan_type"] == "plus"

@@ -157,9 +157,9 @@ def test_streamed_reasoning_is_kept_whole_and_is_no_token():
         chunk({"tool_calls": [{"extra_content": {"signature": "t"}}]}),
     ]
     document, text = read(chat, events(*chunks, "[DONE]"))
-    (call,) = chat.answer(document).calls
+    answer = chat.answer(document)
     assert text == ""
-    assert call.note == {
+    assert answer.note | answer.calls[0].note == {
         "reasoning_content": "Let me",
         "reasoning_details": [detail(text="Let me", signature="s"), sealed],
         "extra_content": {"signature": "t"},

@@ -69,6 +69,23 @@ def chunk(delta, finish_reason=None, **members):
     return {"id": "chatcmpl-1", "model": MODEL, "choices": choices} | members
 
 
+def together(count, reply):
+    """A handler that answers no request until `count` are open, and every later one at once.
+
+    `reply` is a function from the request to the text.
+    """
+    waiting, full = [], trio.Event()
+
+    async def answer(request, stream):
+        waiting.append(request)
+        if len(waiting) == count:
+            full.set()
+        await full.wait()
+        return _chat(Reply(reply(request)), [], request.json)
+
+    return answer
+
+
 @define
 class Model:
     script: list
