@@ -61,6 +61,7 @@ class LlmCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.STATEFUL
     replay = Replay.REPEAT
+    times_out = False
 
     _connections: Connections
     _credential: Credential[Job]

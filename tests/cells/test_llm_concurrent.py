@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from colony.cell import Address
 from tests.cells.llm_support import llm, stored
 from tests.support.loopback import response
 from tests.support.openai_server import completion, together
@@ -94,6 +95,20 @@ async def test_an_overtaken_request_sees_its_own_slots_and_undoes_no_later_write
         assert (await colony.call(late, context={"channel": "b"})).text == "about Bob / Bob"
         held.let_go.set()
         ann = await colony.next(lambda heard: heard.text.endswith("Ann"))
-    assert ann.text == "about Ann / Ann's / Ann"
+    assert ann.text == "about Ann\n\nAnn's / Ann"
     in_order = {"memory": "about Bob"} | ({} if late_replaces else {"own": "Ann's"})
     assert dict(stored(tmp_path, "SELECT slot_path, value ->> 'text' FROM system")) == in_order
+
+
+async def test_a_write_that_is_kept_as_a_blob_is_not_overtaken(tmp_path):
+    large = {"system": {name: {"text": name * 60_000} for name in "abcdef"}}
+    async with llm(tmp_path) as (colony, model):
+        model.default = lambda request: str(len(echo(request)))
+        ingress = colony.runtime.ingress
+        batch = [
+            ingress.message(Address("/cell"), body, {"channel": str(n)}, None)
+            for n, body in enumerate([large, says("hi")])
+        ]
+        await ingress.accept(batch)
+        assert int((await colony.next()).text) > 360_000
+        assert (await colony.trace(batch[0].id))[0]["body_kind"] == "blob"
