@@ -10,7 +10,7 @@ from colony.cell.bodies import (
     text_turn,
     turns,
 )
-from colony.cell.calls import conversation, pending, tool_request
+from colony.cell.calls import Erasure, conversation, pending, tool_request
 from colony.cell.context import Blob, Budget, CellContext, Mount
 from colony.cell.db import CellDb, QueryTimeout
 from colony.cell.delivery import Delivery
@@ -40,6 +40,7 @@ __all__ = [
     "Contract",
     "Delivery",
     "Emission",
+    "Erasure",
     "Invalid",
     "Json",
     "JsonObject",

@@ -12,6 +12,7 @@ import apsw
 import attrs
 import trio
 
+from colony.cell.calls import Erasure
 from colony.cell.context import CellContext
 from colony.cell.delivery import Delivery
 from colony.model.address import Address
@@ -157,6 +158,19 @@ class Cell(ABC, Generic[P]):
     @classmethod
     def seed(cls, connection: apsw.Connection, params: P, directory: Path) -> None:
         """Fill a new `cell.db`, in the transaction that creates it."""
+        return
+
+    @classmethod
+    def erase(cls, connection: apsw.Connection, erasure: Erasure) -> int:
+        """Delete all that `cell.db` holds of these conversations or this person, and count it.
+
+        Runs in a transaction, off the loop, also while the cell sleeps. The file is then
+        vacuumed, which may renumber the rows of a table without an INTEGER PRIMARY KEY.
+        """
+        return 0
+
+    def erased(self, erasure: Erasure) -> None:
+        """`erase` has run behind the back of this instance: drop what it holds in memory."""
         return
 
     @classmethod

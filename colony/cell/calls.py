@@ -9,6 +9,8 @@
 | error | `error_code`, perhaps `retryable` | a turn that says what went wrong |
 """
 
+from attrs import frozen
+
 from colony.cell.bodies import text_turn
 from colony.model.address import Address
 from colony.model.json import JsonObject, dumps
@@ -35,3 +37,17 @@ def conversation(source: Address, channel: str, user: str, realm: str = "") -> J
     """
     prefix = source[1:].replace("%", "%25").replace(":", "%3A") + (f"/{realm}" if realm else "")
     return {"channel": f"{prefix}:{channel}", "user_id": f"{prefix}:{user}"}
+
+
+@frozen
+class Erasure:
+    """What an operator has asked the colony to forget."""
+
+    channels: frozenset[str]
+    user_id: str | None = None  # if it is a person; `channels` are then all of theirs
+
+    def covers(self, context: JsonObject) -> bool:
+        """Whether what was stored for a message with this context must go."""
+        channel, user_id = context.get("channel"), context.get("user_id")
+        in_channel = channel is not None and str(channel) in self.channels
+        return in_channel or (user_id is not None and str(user_id) == self.user_id)

@@ -9,7 +9,7 @@ import apsw
 from colony.model.address import ROOT, Address
 from colony.model.faults import Faults, parse_object
 from colony.model.json import JsonObject
-from colony.model.script_file import SCRIPT_FILE, inline_script
+from colony.model.script_file import inline_script, naming_files
 from colony.model.settings import Settings, parse_settings
 from colony.model.template import CONFIG
 from colony.mutation.facts import Folder
@@ -67,7 +67,7 @@ def read_document(path: Path, file: str) -> JsonObject:
 
 
 def read_config(directory: Path, file: str) -> JsonObject:
-    """A node's `config.json` with its `script_file` inlined, or `Problems` that name `file`."""
+    """A node's `config.json` with its files inlined, or `Problems` that name `file`."""
 
     def read(script: str) -> bytes | None:
         try:
@@ -82,16 +82,12 @@ def read_config(directory: Path, file: str) -> JsonObject:
 
 
 def as_written(document: JsonObject, directory: Path) -> JsonObject:
-    """A new config for a node, which goes on naming its `script_file` if the script is the same."""
+    """A new config for a node, which goes on naming a file whose text is the same."""
     try:
-        script = read_document(directory / CONFIG, CONFIG).get(SCRIPT_FILE)
-        standing = script and read_config(directory, CONFIG)["params"]["script_inline"]
+        written, inlined = read_document(directory / CONFIG, CONFIG), read_config(directory, CONFIG)
     except Problems:
         return document
-    params = dict(document.get("params") or {})
-    if not script or params.pop("script_inline", None) != standing:
-        return document
-    return document | {SCRIPT_FILE: script, "params": params}
+    return naming_files(document, written, inlined)
 
 
 def read_settings(layout: Layout) -> Settings:
