@@ -14,7 +14,7 @@ import orjson
 import trio
 from attrs import frozen
 
-from cells.llm import chat, notes, responses, system
+from cells.llm import chat, embeddings, notes, responses, system
 from cells.llm.answer import Answer, string, usage
 from cells.llm.connections import Connections
 from cells.llm.credential import Credential
@@ -54,7 +54,7 @@ class Job:
 
 def _is_request(message: Message) -> bool:
     # In a hive that was called, plain edges carry the call too. Those messages use the tree.
-    return bool(message.calls) and message.hop.get("route") == "model"
+    return bool(message.calls) and message.hop.get("route") in ("model", "embeddings")
 
 
 class LlmCell(Cell[Params]):
@@ -69,7 +69,7 @@ class LlmCell(Cell[Params]):
 
     @classmethod
     def offers(cls, params: Params, address: Address) -> Offers:
-        return Offers(model=True)
+        return Offers(model=bool(params.model), embeddings=bool(params.embedding_model))
 
     @classmethod
     def validate(cls, params: Params, directory: Path) -> None:
@@ -96,6 +96,8 @@ class LlmCell(Cell[Params]):
         return self.params.max_concurrency
 
     def order_key(self, message: Message) -> str:
+        if _is_request(message) and message.hop["route"] == "embeddings":
+            return message.id
         for name in _CONVERSATION:
             if (value := message.context.get(name)) is not None:
                 return value if isinstance(value, str) else dumps(value)
@@ -111,7 +113,8 @@ class LlmCell(Cell[Params]):
         return _RETRY if delivery.is_call else None
 
     def replay_for(self, delivery: Delivery) -> Replay:
-        return Replay.REPEAT if "messages" in delivery.body else Replay.ONCE
+        asks = _is_request(delivery.message) or "messages" in delivery.body
+        return Replay.REPEAT if asks else Replay.ONCE
 
     @property
     def may_sleep(self) -> bool:
@@ -141,6 +144,8 @@ class LlmCell(Cell[Params]):
                 return await credential.park(delivery, job, self.params)
             if (key := job.params.api_key or credential.key) and key not in secrets:
                 secrets.append(key)
+            if job.leaves is None and delivery.message.hop["route"] == "embeddings":
+                return [await self._embed(body, job.params, key, report)]
             return [await self._infer(delivery, job, key, report)]
         except Failure as failure:
             if failure.code == "auth" and credential.key == key:
@@ -198,6 +203,8 @@ class LlmCell(Cell[Params]):
 
     async def _infer(self, delivery: Delivery, job: Job, key: str, report: Report) -> Emission:
         params, context = job.params, self.context
+        if not params.model:
+            raise bad_input("this llm serves only embeddings; give it a model")
         dialect = responses if params.uses_responses else chat
         tokens = Tokens(context, delivery, report.secrets, publishes=params.stream)
         prompt = await self._prompt(delivery.body, job)
@@ -207,7 +214,13 @@ class LlmCell(Cell[Params]):
         if refusal := await context.budget.reserve():
             raise Failure("budget_exceeded", "wire", refusal)
         exchange = Exchange(
-            self._connections, params, request, tokens.add, context.now, report.secrets
+            self._connections,
+            params,
+            dialect.PATH,
+            request,
+            tokens.add,
+            context.now,
+            report.secrets,
         )
         try:
             document = await exchange.run(key)
@@ -231,6 +244,30 @@ class LlmCell(Cell[Params]):
             return report.success(answer.finish_reason, answer.turns(report.hide, params.model))
         await self._keep_notes(answer, params, report)
         return report.success(answer.finish_reason, answer.turns(report.hide))
+
+    async def _embed(self, body: JsonObject, params: Params, key: str, report: Report) -> Emission:
+        context, vectors = self.context, []
+        report.origin["model"] = params.embedding_model
+        for request in embeddings.requests(params, body.get("texts")):
+            if refusal := await context.budget.reserve():
+                raise Failure("budget_exceeded", "wire", refusal)
+            content = orjson.dumps(request)
+            document = await Exchange(
+                self._connections,
+                params,
+                embeddings.PATH,
+                content,
+                lambda _: None,
+                context.now,
+                report.secrets,
+            ).run(key)
+            used = usage(document)
+            for name, count in used.items():
+                report.usage[name] = report.usage.get(name, 0) + count
+            if cost := used.get("cost"):
+                await context.budget.charge(cost)
+            vectors += embeddings.vectors(document, len(request["input"]))
+        return report.success("stop", [], vectors=vectors)
 
     async def _prompt(self, body: JsonObject, job: Job) -> Prompt:
         params = job.params

@@ -21,7 +21,18 @@ def _header(doc: str, *, mutable: bool = False) -> Any:
 @frozen(kw_only=True)
 class Params:
     provider: Literal["openai"] = param(doc="The wire protocol, whoever serves it.")
-    model: str = param(doc="The provider's name for it.", mutable=True, check=not_empty)
+    model: str = param(
+        default="",
+        doc="The provider's name for it. Required unless the cell serves only embeddings.",
+        mutable=True,
+        check=not_empty,
+    )
+    embedding_model: str | None = param(
+        default=None, doc="With it, the cell serves embeddings.", check=not_empty
+    )
+    embedding_dimensions: int | None = param(
+        default=None, doc="Ask for shorter vectors.", check=at_least(1)
+    )
     api_key: str | None = param(
         default=None,
         doc='Required unless OAuth or a vault stands in. `""` sends no key.',
@@ -115,6 +126,10 @@ class Params:
         return (*filter(None, keys), *secrets_in(dict(parse_qsl(url.query))))
 
     def __attrs_post_init__(self) -> None:
+        if not (self.model or self.embedding_model):
+            raise Invalid("model", "is required")
+        if self.embedding_model and self.uses_oauth:
+            raise Invalid("embedding_model", "needs an API key; a subscription has no embeddings")
         if not self.uses_oauth:
             if self.api_key is None and not self.uses_vault:
                 raise Invalid("api_key", 'is required; write "" for a server that wants none')

@@ -39,6 +39,7 @@ _NETWORK_FAULTS = (
 class Exchange:
     connections: Connections
     params: Params
+    path: str
     body: bytes
     on_text: Callable[[str], None]
     now: Callable[[], float]
@@ -76,7 +77,7 @@ class Exchange:
         reader = Reader(dialect.Stream(), self.on_text)
         headers = self._headers(key, account_id)
         try:
-            url = _url(self.params.endpoint, dialect.PATH)
+            url = _url(self.params.endpoint, self.path)
             request = httpx2.Request("POST", url, content=self.body, headers=headers)
             async with self.connections.send(request) as reply:
                 if not reply.is_success:

@@ -29,10 +29,10 @@ class Report:
     def hide(self, text: str) -> str:
         return hide(text, self.secrets)
 
-    def success(self, finish_reason: str, turns: list[JsonObject]) -> Emission:
-        return self._emission(
-            {"finish_reason": finish_reason, "model": self.origin["model"]}, turns
-        )
+    def success(self, finish_reason: str, turns: list[JsonObject], **slots: Json) -> Emission:
+        hop = {"finish_reason": finish_reason, "model": self.origin["model"]}
+        emission = self._emission(hop, turns)
+        return Emission(emission.hop, emission.body | slots) if slots else emission
 
     def failure(self, failure: Failure) -> Emission:
         error, code = failure.report(self.secrets), failure.code

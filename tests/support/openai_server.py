@@ -11,6 +11,7 @@ the request to any of these, or an async handler as in `tests.support.loopback`.
 rendered in the dialect of the path, and streamed if the request asks for it.
 
 Like the real service it refuses a wrong key, and tool results that do not follow their calls.
+`/embeddings` answers with `model.embed(text)` for each text, and takes nothing from the script.
 `model.requests` lists all requests; each has `json`, `headers` and `path`.
 """
 
@@ -18,6 +19,7 @@ import inspect
 import json
 import re
 import threading
+import zlib
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from itertools import count
@@ -86,6 +88,14 @@ def together(count, reply):
     return answer
 
 
+def word_counts(text):
+    """A vector in which texts that share words are near each other."""
+    vector = [0.0] * 64
+    for word in re.findall(r"\w+", text.lower()):
+        vector[zlib.crc32(word.encode()) % 64] += 1
+    return vector
+
+
 @define
 class Model:
     script: list
@@ -93,6 +103,7 @@ class Model:
     key: str | None = None
     url: str = ""
     requests: list = Factory(list)
+    embed: object = word_counts
     _ids: object = field(factory=lambda: count(1), init=False)
 
     def params(self, **more):
@@ -103,6 +114,8 @@ class Model:
     async def answer(self, request, stream):
         if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
             return error(401, "Incorrect API key provided.", code="invalid_api_key")
+        if request.path == "/v1/embeddings":
+            return _embeddings(request.json, self.embed)
         if request.path not in ("/v1/chat/completions", "/v1/responses"):
             return error(404, f"Invalid URL (POST {request.path})")
         if fault := _thread_fault(request.json.get("messages", [])):
@@ -119,6 +132,19 @@ class Model:
         made = [(f"call_{next(self._ids)}", name, json.dumps(args)) for name, args in reply.calls]
         render = _responses if request.path.endswith("/responses") else _chat
         return render(reply, made, request.json)
+
+
+def _embeddings(body, embed):
+    texts = body["input"]
+    if not (0 < len(texts) <= 100 and all(texts)):
+        return error(400, "'$.input' is invalid.")
+    data = [
+        {"object": "embedding", "index": index, "embedding": embed(text)[: body.get("dimensions")]}
+        for index, text in enumerate(texts)
+    ]
+    usage = {"prompt_tokens": len(texts), "total_tokens": len(texts)}
+    # `index` gives the order.
+    return response({"object": "list", "model": body["model"], "data": data[::-1], "usage": usage})
 
 
 def _thread_fault(messages):
