@@ -63,10 +63,10 @@ class AgentCell(Cell[Params]):
 
     @classmethod
     def erase(cls, connection: apsw.Connection, erasure: Erasure) -> int:
-        return threads.erase(connection, erasure.channels)
+        return threads.erase(connection, erasure)
 
     def erased(self, erasure: Erasure) -> None:
-        self._threads.forget(erasure.channels)
+        self._threads.forget()
 
     @classmethod
     def offers(cls, params: Params, address: Address) -> Offers:
@@ -85,6 +85,14 @@ class AgentCell(Cell[Params]):
             return message.id
         key = _key(message)
         return key.thread or key.channel
+
+    def question(self, delivery: Delivery) -> str | None:
+        message = delivery.message
+        if delivery.is_answer:
+            return "" if is_late_result(delivery) and not _key(message).thread else None
+        if _is_task(message):
+            return None  # It is a call in its caller's turn.
+        return "\n".join(turn["text"] for turn in _last_words(_words(delivery.body)))
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         if delivery.is_answer and not is_late_result(delivery):
@@ -133,13 +141,9 @@ class AgentCell(Cell[Params]):
                 raise CellError("invalid_input", "task: expected a string that is not empty")
             said = [text_turn("user", task)]
         else:
-            said = [
-                text_turn(turn["origin"], turn["text"])
-                for turn in turns(delivery.body, "text")
-                if turn.get("origin") in ("user", "assistant") and isinstance(turn.get("text"), str)
-            ]
+            said = _words(delivery.body)
             if not _is_whole_thread(delivery.message):
-                said = [*takewhile(lambda turn: turn["origin"] == "user", said[::-1])][::-1]
+                said = _last_words(said)
         if not any(turn["origin"] == "user" for turn in said):
             raise CellError("invalid_input", "the body has no text turn from the user to answer")
         limit = self.params.context_tokens
@@ -147,6 +151,19 @@ class AgentCell(Cell[Params]):
             detail = f"the message has about {tokens} tokens, and context_tokens is {limit}"
             raise CellError(TOO_LONG, detail)
         return said
+
+
+def _words(body: JsonObject) -> list[JsonObject]:
+    return [
+        text_turn(turn["origin"], turn["text"])
+        for turn in turns(body, "text")
+        if turn.get("origin") in ("user", "assistant") and isinstance(turn.get("text"), str)
+    ]
+
+
+def _last_words(said: list[JsonObject]) -> list[JsonObject]:
+    """The user's turns at the end."""
+    return [*takewhile(lambda turn: turn["origin"] == "user", said[::-1])][::-1]
 
 
 def _is_task(message: Message) -> bool:

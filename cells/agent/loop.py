@@ -186,6 +186,9 @@ class Loop:
                 timeout_ms=self._params.tool_timeout_ms,
             )
             results[index] = result_text(answer, max_bytes, available.tools)
+            match answer.body:
+                case {"meta": {"usage": dict() as spent}}:  # by a sub-agent
+                    self.models.count(spent)
             codes.add(str(answer.message.hop.get("error_code")))
 
         if len(calls) == 1:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from cells.agent.params import Params
 from colony.cell import (
     Address,
@@ -26,7 +24,7 @@ class Models:
     def __init__(
         self, params: Params, cell: CellContext, delivery: Delivery, context: JsonObject
     ) -> None:
-        self.usage: Counter[str] = Counter(tokens_prompt=0, tokens_completion=0, cost=0)
+        self.usage: dict[str, float] = {"tokens_prompt": 0, "tokens_completion": 0, "cost": 0}
         self._cell, self._delivery, self._context = cell, delivery, context
         self._fallback = cell.address.parent.resolve(params.fallback) if params.fallback else None
         self._pieces = 0  # streamed in this turn
@@ -60,9 +58,7 @@ class Models:
             delivery, step, Emission(hop, request), context=self._context, on_text=on_text
         )
         hop = reply.message.hop
-        for key in self.usage:
-            if isinstance(amount := hop.get(key), int | float):
-                self.usage[key] += amount
+        self.count(hop)
         if hop.get("route") == "pending":
             raise CellError(
                 "model_pending", "the model's answer is held up, and a turn cannot wait"
@@ -73,6 +69,11 @@ class Models:
             wait = {"retry_after_ms": hop["retry_after_ms"]} if "retry_after_ms" in hop else {}
             raise CellError(str(code), _error_text(reply.body) or str(code), **wait)
         return reply
+
+    def count(self, spent: JsonObject) -> None:
+        for key in self.usage:
+            if isinstance(amount := spent.get(key), int | float):
+                self.usage[key] += amount
 
     def _pass_on(self, text: str) -> None:
         self._cell.stream(self._delivery, self._gap + text)

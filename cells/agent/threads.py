@@ -7,7 +7,6 @@ turn that compacted also stores its whole window, and reading a thread stops at 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import apsw
 import orjson
 
 from cells.agent.window import Window
-from colony.cell import CellDb, Delivery, Emission, Json, JsonObject, dumps
+from colony.cell import CellDb, Delivery, Emission, Erasure, Json, JsonObject, dumps
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS turns (
@@ -96,9 +95,9 @@ class Threads:
         if seq == after.last_seq + 1:
             self._keep(key, Thread(after.window, seq))
 
-    def forget(self, channels: frozenset[str]) -> None:
-        for key in [key for key in self._recent if key.channel in channels]:
-            self._drop(key)
+    def forget(self) -> None:
+        self._recent.clear()
+        self._weight = 0
 
     def _keep(self, key: Key, thread: Thread) -> None:
         self._drop(key)
@@ -139,7 +138,11 @@ def _load(connection: apsw.Connection, key: Key) -> Thread:
     return Thread(window, last_seq)
 
 
-def erase(connection: apsw.Connection, channels: Iterable[str]) -> int:
-    delete = "DELETE FROM turns WHERE channel IN (SELECT value FROM json_each(?))"
-    connection.execute(delete, (dumps([*channels]),))
+def erase(connection: apsw.Connection, erasure: Erasure) -> int:
+    # A thread outlives the log, which then no longer says whose it is.
+    connection.execute(
+        "DELETE FROM turns WHERE channel IN (SELECT value FROM json_each(?1)"
+        " UNION SELECT channel FROM turns WHERE ?2 NOT NULL AND user_id = ?2)",
+        (dumps([*erasure.channels]), erasure.user_id),
+    )
     return connection.changes()

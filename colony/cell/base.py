@@ -97,6 +97,13 @@ class Cell(ABC, Generic[P]):
         """The policy where `cell.retry` sets none."""
         return None
 
+    def question(self, delivery: Delivery) -> str | None:
+        """What the person said, if this message is a turn of the conversation `context.channel`.
+
+        The colony then indexes the turn, with the last emission as its answer. This must not raise.
+        """
+        return None
+
     def needs_approval(self, delivery: Delivery) -> bool:
         """Whether it must wait for a person, whatever `cell.approve` says."""
         return False

@@ -43,6 +43,7 @@ import trio
 from colony.sqlite_faults import FILE_FAULTS
 from colony.storage.blobs import BlobStore
 from colony.storage.database import open_reader
+from colony.storage.turns import WRITTEN
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ LOG_COLUMNS = (
 _LOG = (f"INSERT INTO message_log ({LOG_COLUMNS}) VALUES {{}}", 15)
 _DELIVER = ("INSERT INTO deliveries (seq, cell_id, size, redacted, extra) VALUES {}", 5)
 _FINISH = ("DELETE FROM deliveries WHERE seq IN (VALUES {})", 1)
+_TURN = (f"INSERT INTO turns ({', '.join(WRITTEN)}) VALUES {{}}", len(WRITTEN))
 
 _ROWS_PER_STATEMENT = 64
 _ENTRIES_PER_COMMIT = 2048
@@ -74,10 +76,11 @@ class JournalFailed(Exception):
 
 
 class JournalEntry:
-    """The three frequent kinds of write are flat lists of values, so a group binds them at once."""
+    """The frequent kinds of write are flat lists of values, so a group binds them at once."""
 
     __slots__ = (
-        "blobs", "deliveries", "done", "error", "finished", "logged", "refusable", "result", "steps"
+        "blobs", "deliveries", "done", "error", "finished", "logged", "refusable", "result",
+        "steps", "turns",
     )  # fmt: skip
 
     def __init__(self, done: Callable[[JournalEntry], None], *, refusable: bool = False) -> None:
@@ -86,6 +89,7 @@ class JournalEntry:
         self.logged: list[Any] = []
         self.deliveries: list[Any] = []
         self.finished: list[int] = []
+        self.turns: tuple[Any, ...] = ()
         self.blobs: dict[str, str] = {}
         self.steps: list[Callable[[apsw.Connection], object]] = []
         self.result: Any = None  # of the last step
@@ -213,15 +217,22 @@ class Journal:
         logged: list[Any] = []
         deliveries: list[Any] = []
         finished: list[int] = []
+        turns: list[Any] = []
         for entry in group:
             logged += entry.logged
             deliveries += entry.deliveries
             finished += entry.finished
+            turns += entry.turns
             for blob_id, text in entry.blobs.items():
                 self._blobs.write(blob_id, text.encode())
         connection.execute("BEGIN IMMEDIATE")
         try:
-            for statement, values in ((_LOG, logged), (_DELIVER, deliveries), (_FINISH, finished)):
+            for statement, values in (
+                (_LOG, logged),
+                (_DELIVER, deliveries),
+                (_FINISH, finished),
+                (_TURN, turns),
+            ):
                 step = statement[1] * _ROWS_PER_STATEMENT
                 for start in range(0, len(values), step):
                     chunk = values[start : start + step]

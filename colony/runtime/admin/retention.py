@@ -1,4 +1,4 @@
-"""Once an hour: trim old keys, and past `retention_days` traces, blobs and refusals."""
+"""Once an hour: trim old keys, and past `retention_days` traces, turns, blobs and refusals."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from colony.model.json import dumps
 from colony.runtime.core.clock import DAY
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.traces import Traces
-from colony.storage import history, retention
+from colony.storage import history, retention, turns
 
 KEY_DAYS = 7
 FIRST_SECONDS = 60
@@ -42,6 +42,8 @@ async def trim(services: Services, traces: Traces, backup_lock: trio.Lock) -> No
         position = rows[-1][:2]
         seqs = [seq for _, seq, trace, live in rows if not (live or traces.is_open(trace))]
         hops += await journal.write(partial(retention.delete_rows, seqs=dumps(seqs)))
+    while await journal.write(partial(turns.delete_old, cutoff=cutoff, limit=retention.BATCH)):
+        pass
     async with backup_lock:
         blobs = await journal.read(
             partial(retention.delete_blobs, blobs=services.blobs, cutoff=cutoff)

@@ -55,6 +55,7 @@ class QueuedDelivery:
     may_have_crashed: bool = False
     owner: str = ""  # the cell whose mailbox counts it, which a swap can change
     key: int | None = None  # while it runs under one
+    started: float = 0.0  # when the cell was last given it
     opened: Delivery | None = None  # as the cell has it, from its start to its end
 
     def advance(self, step: Step) -> None:

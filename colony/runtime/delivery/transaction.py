@@ -63,6 +63,9 @@ class Transaction:
     def log(self, seq: int, message: Message, headers: str, emitted: str | None) -> None:
         self._entry.logged += mail.log_row(seq, message, headers, emitted)
 
+    def index_turn(self, row: tuple[object, ...]) -> None:
+        self._entry.turns += row
+
     def post(self, mailbox: Mailbox, item: QueuedDelivery, secret: Body | None = None) -> None:
         if secret is not None:
             item.redacted, self._outputs.secrets[item.seq] = True, secret

@@ -13,7 +13,7 @@ from typing import Any
 import trio
 
 from colony.cel import Budget
-from colony.cell import Cell, Delivery, Emission, Lifetime, Replay, pending
+from colony.cell import Cell, Delivery, Emission, Lifetime, Replay, pending, text_turn
 from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Body, Cause, DeadLetter
@@ -26,6 +26,7 @@ from colony.runtime.delivery.states import QueuedDelivery
 from colony.runtime.delivery.transaction import Transaction
 from colony.runtime.supervision.cell_context import Context
 from colony.runtime.supervision.policies import Policies
+from colony.runtime.supervision.turn_rows import turn_row
 from colony.runtime.transfer.slot import answer_transfer
 from colony.storage import mail
 from colony.storage.deferred import Deferred, Kind
@@ -85,7 +86,7 @@ class Handler:
                 if item.opened is None:
                     self._check_consumes(delivery)
                     rule = self.cell.replay_for(delivery)
-                    item.opened = delivery
+                    item.opened, item.started = delivery, self.context.now()
                     if rule is Replay.ASK or (item.may_have_crashed and rule is Replay.REPEAT):
                         await self._mark_start(item, rule)
                 self._end(item, delivery, await self.cell.handle(delivery))
@@ -117,6 +118,9 @@ class Handler:
         elif not message.calls:
             reply = error_reply(message, cause, detail, new_id())
             self._dispatcher.reply(transaction, self.context.id, reply)
+        if delivery is not None:
+            error = {"messages": [text_turn("assistant", detail)]}
+            self._index(transaction, item, [Emission({"error_code": cause.value}, error)])
         self._finish(
             transaction, item, Failure(Cause.OUTCOME_UNKNOWN if unknown else cause, detail)
         )
@@ -210,6 +214,7 @@ class Handler:
             progress = item.progress._replace(key=None, deferred=True)
             self._defer(transaction, item, "defer", context.deferring.pop(delivery), progress)
         elif not parking:
+            self._index(transaction, item, said)
             self._finish(transaction, item)
         else:
             transaction.submit()
@@ -220,6 +225,18 @@ class Handler:
             if delivery in context.resumed_early:
                 context.resumed_early.remove(delivery)
                 context.resume(delivery)
+
+    def _index(
+        self, transaction: Transaction, item: QueuedDelivery, said: Sequence[Emission]
+    ) -> None:
+        if item.opened is None or item.message.context.get("channel") in (None, ""):
+            return
+        if (text := self.cell.question(item.opened)) is not None:
+            now, version = self.context.now(), self._dispatcher.topology.version
+            row = turn_row(
+                item.message, text, said, started=item.started, now=now, graph_version=version
+            )
+            transaction.index_turn(row)
 
     def _retry(self, item: QueuedDelivery, delivery: Delivery, error: JsonObject) -> bool:
         """Have the message tried again in place of this error, if the cell's policy says so."""
