@@ -1,5 +1,6 @@
 """`bash`: run one command with `/bin/sh`. A command that fails is still an answer."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import trio
@@ -11,6 +12,7 @@ from colony.cell import (
     JsonObject,
     ToolCell,
     ToolResult,
+    ToolSpec,
     at_least,
     param,
     structure,
@@ -49,6 +51,15 @@ class BashCell(ToolCell[Params]):
     params_class = Params
     operation = "bash"
     error_hop: ClassVar[JsonObject] = {"had_stderr": False}
+
+    @classmethod
+    def tool_specs(cls, params: Params) -> Sequence[ToolSpec]:
+        description = (
+            "Run a command with /bin/sh and get its output. Each call has a new shell and no "
+            "input, so a `cd` or a variable does not carry over. Background jobs end with the "
+            f"command, which may take {params.external_timeout_ms / 1000:g} seconds."
+        )
+        return [ToolSpec("", description, (Request,))]
 
     @property
     def concurrency(self) -> int:
@@ -89,4 +100,4 @@ class BashCell(ToolCell[Params]):
             output.read_rest(fd)
         text, size = transcript(stdout, stderr, limit)
         hop = {"exit_code": max(exit_code, -1), "had_stderr": stderr.total > 0}
-        return ToolResult(text, hop | size)
+        return ToolResult(text, hop | size, f"exit code {hop['exit_code']}" if exit_code else "")

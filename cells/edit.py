@@ -1,5 +1,6 @@
 """`edit`: change a part of a text file under one folder. All else stays, byte for byte."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from colony.cell import (
     JsonObject,
     ToolCell,
     ToolResult,
+    ToolSpec,
     at_least,
     dumps,
     not_empty,
@@ -26,14 +28,18 @@ _BOM = "\ufeff"
 @frozen
 class Request:
     op: Literal["find_replace", "insert_at_line"]
-    path: str = param(doc="Relative to `base_path`.", check=not_empty)
+    path: str = param(doc="The file, relative to the folder.", check=not_empty)
 
 
 @frozen
 class FindReplace:
-    find: str = param(doc="Literal text.", check=not_empty)
+    find: str = param(
+        doc="The exact text, with its white space. It is no pattern.", check=not_empty
+    )
     replace: str = param(doc="What takes its place.")
-    expected_matches: int | None = param(doc="A guard.", default=None, check=at_least(1))
+    expected_matches: int | None = param(
+        doc="Change nothing unless `find` occurs this often.", default=None, check=at_least(1)
+    )
 
     def apply(self, text: str, path: str) -> tuple[str, JsonObject]:
         count = text.count(self.find)
@@ -51,7 +57,7 @@ class FindReplace:
 
 @frozen
 class InsertAtLine:
-    line: int = param(doc="Counted from 1.", check=at_least(1))
+    line: int = param(doc="Counted from 1. One past the last line appends.", check=at_least(1))
     content: str = param(doc="Whole lines.")
     expected_matches: int | None = None
 
@@ -71,6 +77,23 @@ class InsertAtLine:
         return text[:start] + content + text[start:], {"inserted": 1}
 
 
+_TOOLS = (
+    ToolSpec(
+        "find_replace",
+        "Replace every occurrence of a text in an existing file.",
+        (Request, FindReplace),
+        fixed={"op": "find_replace"},
+    ),
+    ToolSpec(
+        "insert_at_line",
+        "Insert lines into an existing file, before the given line.",
+        (Request, InsertAtLine),
+        fixed={"op": "insert_at_line"},
+        hidden=("expected_matches",),
+    ),
+)
+
+
 class EditCell(ToolCell[WorkspaceParams]):
     params_class = WorkspaceParams
     operation = "unknown"
@@ -78,6 +101,10 @@ class EditCell(ToolCell[WorkspaceParams]):
     @classmethod
     def validate(cls, params: WorkspaceParams, directory: Path) -> None:
         params.validate()
+
+    @classmethod
+    def tool_specs(cls, params: WorkspaceParams) -> Sequence[ToolSpec]:
+        return _TOOLS
 
     @property
     def concurrency(self) -> int:

@@ -3,11 +3,12 @@
 import base64
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import trio
-from attrs import frozen
+from attrs import fields_dict, frozen
 
 from colony.cell import (
     CellError,
@@ -18,6 +19,7 @@ from colony.cell import (
     Replay,
     ToolCell,
     ToolResult,
+    ToolSpec,
     arguments,
     at_least,
     dumps_sorted,
@@ -34,18 +36,33 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "symlink"}
 @frozen
 class Request:
     op: Literal["read", "write", "list", "stat"]
-    path: str = param(doc="Relative to `base_path`.", check=not_empty)
-    content: str | None = None
-    mode: Literal["text", "base64"] | None = None
-    offset: int | None = param(doc="In bytes.", default=None, check=at_least(0))
-    limit: int | None = param(doc="In bytes.", default=None, check=at_least(1))
+    path: str = param(doc="Relative to the folder, which is `.` itself.", check=not_empty)
 
-    def __attrs_post_init__(self) -> None:
-        if self.op == "write" and self.content is None:
-            raise Invalid("content", "is required for write")
-        for key in ("mode", "offset", "limit"):
-            if self.op != "read" and getattr(self, key) is not None:
-                raise Invalid(key, "is only for read")
+
+@frozen
+class Read:
+    mode: Literal["text", "base64"] | None = param(
+        doc="`base64` for a file that is not UTF-8 text.", default=None
+    )
+    offset: int | None = param(doc="The bytes to skip.", default=None, check=at_least(0))
+    limit: int | None = param(doc="The most bytes to read.", default=None, check=at_least(1))
+
+
+@frozen
+class Write:
+    content: str = param(doc="The whole text of the file.")
+
+
+def _tool(op: str, description: str, *more: type) -> ToolSpec:
+    return ToolSpec(op, description, (Request, *more), read_only=op != "write", fixed={"op": op})
+
+
+_TOOLS = (
+    _tool("read", "Read a file, or a part of it.", Read),
+    _tool("write", "Create a file in an existing folder, or replace all of its text.", Write),
+    _tool("list", "List a folder: the name, kind and size of each entry."),
+    _tool("stat", "Get the kind, size and time of last change of a file or folder."),
+)
 
 
 class FileCell(ToolCell[WorkspaceParams]):
@@ -56,11 +73,17 @@ class FileCell(ToolCell[WorkspaceParams]):
     def validate(cls, params: WorkspaceParams, directory: Path) -> None:
         params.validate()
 
+    @classmethod
+    def tool_specs(cls, params: WorkspaceParams) -> Sequence[ToolSpec]:
+        return _TOOLS
+
     @property
     def concurrency(self) -> int:
         return self.params.max_concurrency
 
     def replay_for(self, delivery: Delivery) -> Replay:
+        if spec := ToolSpec.called(_TOOLS, delivery):
+            return Replay.REPEAT if spec.read_only else Replay.ASK
         try:
             ops = [arguments(call).get("op") for call in turns(delivery.body, "tool_call")]
         except CellError:
@@ -68,20 +91,24 @@ class FileCell(ToolCell[WorkspaceParams]):
         return Replay.ASK if "write" in ops else Replay.REPEAT
 
     async def call(self, arguments: JsonObject) -> ToolResult:
-        request = structure(Request, arguments)
+        request, read = structure(Request, arguments), structure(Read, arguments)
+        content = structure(Write, arguments).content if request.op == "write" else ""
+        for key in fields_dict(Read):
+            if request.op != "read" and getattr(read, key) is not None:
+                raise Invalid(key, "is only for read")
         try:
-            result = await trio.to_thread.run_sync(self._perform, request)
+            result = await trio.to_thread.run_sync(self._perform, request, read, content)
         except CellError as error:
             raise CellError(error.code, error.text, operation=request.op) from None
         return ToolResult(result.text, {"operation": request.op, **result.hop})
 
-    def _perform(self, request: Request) -> ToolResult:
+    def _perform(self, request: Request, read: Read, content: str) -> ToolResult:
         with entry(self.params.base_path, request.path, create=request.op == "write") as found:
             match request.op:
                 case "read":
-                    return _read(found, request)
+                    return _read(found, read)
                 case "write":
-                    return _write(found, (request.content or "").encode())
+                    return _write(found, content.encode())
                 case "list":
                     return _list(found)
                 case "stat":
@@ -90,7 +117,7 @@ class FileCell(ToolCell[WorkspaceParams]):
                     return _as_json({"size": None, "modified": modified} | _describe(status))
 
 
-def _read(file: Entry, request: Request) -> ToolResult:
+def _read(file: Entry, request: Read) -> ToolResult:
     offset = request.offset or 0
     content = file.read(offset, request.limit)
     if request.mode == "base64":

@@ -7,10 +7,11 @@ import apsw
 import trio
 
 from cells.harness import ledger
-from cells.harness.ledger import Outcome
+from cells.harness.ledger import Caller, Outcome
 from cells.harness.params import About, Answer, Cancel, Params, Start
 from cells.harness.task import Task
 from colony.cell import (
+    Address,
     Cell,
     CellContext,
     CellError,
@@ -19,9 +20,13 @@ from colony.cell import (
     Invalid,
     JsonObject,
     Lifetime,
+    Offers,
     QueryTimeout,
     Replay,
+    ToolSpec,
+    arguments,
     dumps,
+    new_id,
     result_turn,
     structure,
     suggestion,
@@ -36,6 +41,18 @@ CALLS: dict[str, type[About]] = {
     "cancel": Cancel,
     "status": About,
 }
+# No `answer`: a permission prompt is meant for a person. And the params' limits stand.
+TOOLS = (
+    ToolSpec(
+        "start_task",
+        "Give a task to a coding agent that can read, write and run things in a workspace. You "
+        "get the task's id at once, and its result when it ends. One task runs at a time.",
+        (Start,),
+        hidden=("task_id", "model", "max_turns"),
+    ),
+    ToolSpec("status", "See how a task of the coding agent stands.", (About,), read_only=True),
+    ToolSpec("cancel", "Stop a running task of the coding agent.", (Cancel,)),
+)
 
 
 class HarnessCell(Cell[Params]):
@@ -64,6 +81,10 @@ class HarnessCell(Cell[Params]):
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:
         connection.execute(ledger.SCHEMA)
 
+    @classmethod
+    def offers(cls, params: Params, address: Address) -> Offers:
+        return ToolSpec.offers(TOOLS, address)
+
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         now = self.context.now()
         unreported = await self.context.db.write(lambda c: ledger.give_up(c, now))
@@ -74,7 +95,9 @@ class HarnessCell(Cell[Params]):
             await trio.sleep_forever()
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
-        call_id = ""
+        if delivery.is_answer:
+            return []  # to a result that took a call edge
+        call_id, caller = "", None
         try:
             if isinstance(update := delivery.body.get("params"), dict):
                 await apply_update(self, update)
@@ -82,8 +105,13 @@ class HarnessCell(Cell[Params]):
             if not (calls := turns(delivery.body, "tool_call")):
                 raise CellError("invalid_input", "the body has no tool_call turn")
             call_id = str(calls[-1].get("id") or "")
-            call = _read_call(calls[-1])
-            text = dumps(await self._perform(call))
+            if spec := ToolSpec.called(TOOLS, delivery):
+                fresh = {"task_id": new_id()} if "task_id" in spec.hidden else {}
+                call = _read_call(spec.verb, spec.arguments(arguments(calls[-1])) | fresh)
+                caller = Caller(self.context.way_back(delivery), call_id)
+            else:
+                call = _read_call(*named_call(calls[-1]))
+            text = dumps(await self._perform(call, caller))
             hop = {"harness_event": "accepted", "task_id": call.task_id}
         except CellError as error:
             hop, text = {"harness_event": "error", "error_code": error.code}, error.text
@@ -91,10 +119,10 @@ class HarnessCell(Cell[Params]):
             hop, text = {"harness_event": "error", "error_code": "query_timeout"}, str(error)
         return [Emission(hop, {"messages": [result_turn(text, call_id)]})]
 
-    async def _perform(self, call: About) -> JsonObject:
+    async def _perform(self, call: About, caller: Caller | None) -> JsonObject:
         match call:
             case Start():
-                await self._start(call)
+                await self._start(call, caller)
             case Answer():
                 await self._running(call.task_id).answer(call)
             case Cancel():
@@ -105,9 +133,11 @@ class HarnessCell(Cell[Params]):
                 raise CellError("invalid_input", f"there is no task '{call.task_id}'")
         return {"task_id": call.task_id}
 
-    async def _start(self, start: Start) -> None:
+    async def _start(self, start: Start, caller: Caller | None) -> None:
         if self._task:
-            raise CellError("harness_busy", f"the task '{self._task.id}' is still running")
+            # With the id, one conversation could read or cancel the task of another.
+            which = "another task" if caller else f"the task '{self._task.id}'"
+            raise CellError("harness_busy", f"{which} is still running")
         root = self.params.workspace_root
         workspace = await trio.to_thread.run_sync(_workspace, root, start.workspace)
         if await self._find(start.task_id):
@@ -116,10 +146,10 @@ class HarnessCell(Cell[Params]):
             raise CellError("budget_exceeded", refusal)
         now = self.context.now()
         await self.context.db.write(
-            lambda c: ledger.begin(c, start.task_id, str(workspace), now),
+            lambda c: ledger.begin(c, start.task_id, str(workspace), now, caller),
             timeout_ms=self.params.query_timeout_ms,
         )
-        self._task = Task(start, workspace, self.params, self.context)
+        self._task = Task(start, workspace, self.params, self.context, called=bool(caller))
         self._nursery.start_soon(self._see_through, self._task)
 
     async def _cancel(self, cancel: Cancel) -> None:
@@ -146,9 +176,16 @@ class HarnessCell(Cell[Params]):
         await self._report(task.id)
 
     async def _report(self, task_id: str) -> None:
-        hop, text = await self.context.db.read(lambda c: ledger.report(c, task_id))
-        emission = Emission(hop, {"messages": [text_turn("assistant", text)]}, self.params.emit_to)
-        await self.context.emit(emission, key=f"result:{task_id}")
+        hop, text, caller = await self.context.db.read(lambda c: ledger.report(c, task_id))
+        turn = text_turn("assistant", text)
+        if caller:
+            facts = {key: hop[key] for key in ("task_id", "status", "session_id") if key in hop}
+            turn = result_turn(dumps(facts | {"result": text}), caller.call_id)
+        await self.context.emit(
+            Emission(hop, {"messages": [turn]}, self.params.emit_to),
+            key=f"result:{task_id}",
+            way_back=caller.way_back if caller else None,
+        )
         await self.context.db.write(lambda c: ledger.reported(c, task_id))
 
     def _running(self, task_id: str) -> Task:
@@ -162,12 +199,11 @@ class HarnessCell(Cell[Params]):
         )
 
 
-def _read_call(turn: JsonObject) -> About:
-    name, arguments = named_call(turn)
+def _read_call(name: str, given: JsonObject) -> About:
     if name not in CALLS:
         raise CellError("invalid_input", f"unknown call '{name}'.{suggestion(name, list(CALLS))}")
     try:
-        return structure(CALLS[name], arguments)
+        return structure(CALLS[name], given)
     except Invalid as error:
         raise CellError("invalid_input", str(error.under("arguments"))) from None
 

@@ -4,6 +4,8 @@ A task's row is `running` before its child starts, and its end is stored togethe
 about it. The report is forgotten only once it is emitted, so each task is reported exactly once.
 """
 
+from typing import NamedTuple
+
 import apsw
 import orjson
 from attrs import field, frozen
@@ -20,6 +22,14 @@ CREATE TABLE IF NOT EXISTS harness_reports (
 """
 COLUMNS = ("task_id", "session_id", "workspace", "status", "started_at", "finished_at", "detail")
 LONGEST_DETAIL = 2000
+_CALLER = "harness.caller."  # in `meta`, which keeps a way back out of a transfer
+
+
+class Caller(NamedTuple):
+    """Who started a task over a call edge, and so gets its report."""
+
+    way_back: str
+    call_id: str
 
 
 @frozen
@@ -48,7 +58,13 @@ def find(connection: apsw.Connection, task_id: str) -> JsonObject | None:
     return dict(zip(COLUMNS, row, strict=True)) if row else None
 
 
-def begin(connection: apsw.Connection, task_id: str, workspace: str, now: float) -> None:
+def begin(
+    connection: apsw.Connection, task_id: str, workspace: str, now: float, caller: Caller | None
+) -> None:
+    if caller:
+        connection.execute(
+            "INSERT INTO meta VALUES (?, ?)", (_CALLER + task_id, dumps(list(caller)))
+        )
     connection.execute(
         "INSERT INTO harness_tasks (task_id, workspace, status, started_at)"
         " VALUES (?, ?, 'running', ?)",
@@ -89,11 +105,13 @@ def give_up(connection: apsw.Connection, now: float) -> list[str]:
     return [str(task_id) for (task_id,) in unreported]
 
 
-def report(connection: apsw.Connection, task_id: str) -> tuple[JsonObject, str]:
+def report(connection: apsw.Connection, task_id: str) -> tuple[JsonObject, str, Caller | None]:
     select = "SELECT hop, text FROM harness_reports WHERE task_id = ?"
     hop, text = connection.execute(select, (task_id,)).get
-    return orjson.loads(hop), text
+    caller = connection.execute("SELECT value FROM meta WHERE key = ?", (_CALLER + task_id,)).get
+    return orjson.loads(hop), text, Caller(*orjson.loads(caller)) if caller else None
 
 
 def reported(connection: apsw.Connection, task_id: str) -> None:
     connection.execute("DELETE FROM harness_reports WHERE task_id = ?", (task_id,))
+    connection.execute("DELETE FROM meta WHERE key = ?", (_CALLER + task_id,))

@@ -21,7 +21,9 @@ def _option_value(value: str) -> str | None:
 @frozen(kw_only=True)
 class Params:
     adapter: Literal["claude-code"] = param(doc="The program's protocol.")
-    emit_to: str = param(doc="The target that labels each event of a task.", check=not_empty)
+    emit_to: str = param(
+        default=".", doc="The target that labels each event of a task.", check=not_empty
+    )
     workspace_root: Path = param(doc="An existing directory that holds every workspace.")
     command: str = param(default="claude", doc="The program.", check=not_empty)
     model: str | None = param(default=None, doc="`--model`.", mutable=True, check=_option_value)
@@ -54,29 +56,31 @@ class Params:
         return {n: os.environ[n] for n in self.env_passthrough if n in os.environ} | self.env
 
 
-@frozen
+@frozen(kw_only=True)
 class About:
     """A call about one task, such as `status`."""
 
-    task_id: str = field(metadata={"check": not_empty})
+    task_id: str = param(doc="The id that starting the task gave.", check=not_empty)
 
 
-@frozen
+@frozen(kw_only=True)
 class Start(About):
-    prompt: str = field(metadata={"check": not_empty})
-    workspace: str
-    resume_session_id: str | None = field(default=None, metadata={"check": _option_value})
+    prompt: str = param(doc="The whole task. The coding agent sees nothing else.", check=not_empty)
+    workspace: str = param(doc="The folder to work in, relative to the root, which is `.`.")
+    resume_session_id: str | None = param(
+        default=None, doc="To go on from an earlier task: its session_id.", check=_option_value
+    )
     model: str | None = field(default=None, metadata={"check": _option_value})
     max_turns: int | None = field(default=None, metadata={"check": at_least(0)})
 
 
-@frozen
+@frozen(kw_only=True)
 class Answer(About):
     request_id: str
     behavior: Literal["allow", "deny"]
     message: str | None = None
 
 
-@frozen
+@frozen(kw_only=True)
 class Cancel(About):
     reason: str | None = None

@@ -31,7 +31,10 @@ MOST_OPEN_QUESTIONS = 100
 class Task:
     _child: Child
 
-    def __init__(self, start: Start, workspace: Path, params: Params, context: CellContext) -> None:
+    def __init__(
+        self, start: Start, workspace: Path, params: Params, context: CellContext, *, called: bool
+    ) -> None:
+        self._called = called
         self.id = start.task_id
         self._launch = claude_code.launch(params, start)
         self._workspace = workspace
@@ -193,6 +196,10 @@ class Task:
             raise CellError("harness_crashed", text) from None
 
     async def _emit(self, event: str, hop: JsonObject, text: str) -> None:
+        if self._called and event == "progress":
+            return  # Its caller wants the result, and each step would be a dead letter.
         hop = {"harness_event": event, "task_id": self.id, "session_id": self._session_id, **hop}
         body = {"messages": [text_turn("assistant", redact(text, self._secrets))]}
-        await self._context.emit(Emission(ledger.known(hop), body, self._params.emit_to))
+        await self._context.emit(
+            Emission(ledger.known(hop), body, self._params.emit_to), plain_only=True
+        )

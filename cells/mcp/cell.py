@@ -1,16 +1,17 @@
 """A `tool_call` in, the server's result out."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import apsw
 import trio
 
-from cells.mcp import tools
+from cells.mcp import results, tools
 from cells.mcp.failures import CallRefused, Silent
 from cells.mcp.link import Link
 from cells.mcp.params import Params
 from colony.cell import (
+    Address,
     Cell,
     CellContext,
     CellError,
@@ -18,8 +19,11 @@ from colony.cell import (
     Emission,
     JsonObject,
     Lifetime,
+    Message,
+    Offers,
     Replay,
     Stopwatch,
+    arguments,
     dumps,
     redact,
     result_turn,
@@ -30,6 +34,7 @@ from colony.toolkit.backoff import Outage
 from colony.toolkit.bridge import apply_update, named_call
 
 LIST_TOOLS = "__list_tools__"
+CALLS_AT_ONCE = 16
 
 
 class McpCell(Cell[Params]):
@@ -49,52 +54,79 @@ class McpCell(Cell[Params]):
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:
         connection.execute(tools.SCHEMA)
 
+    @classmethod
+    def offers(cls, params: Params, address: Address) -> Offers:
+        return Offers(known=not params.has_server)
+
     @property
-    def _has_server(self) -> bool:
-        return self.params.uses_stdio or bool(self.params.endpoint)
+    def concurrency(self) -> int:
+        return self.params.max_concurrency or CALLS_AT_ONCE
+
+    def order_key(self, message: Message) -> str | None:
+        """A sender that does not wait for each result may rely on the order of its messages."""
+        return None if message.calls or self.params.max_concurrency else "plain"
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         task_status.started()
-        if self._has_server:
+        if self.params.has_server:
             await self._link.run()
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
-        stopwatch, name, call_id = Stopwatch(), "<unknown>", ""
-        failure = {}
+        stopwatch, name, failure = Stopwatch(), "<unknown>", {}
+        last = next(iter(turns(delivery.body)[-1:]), {})
+        call_id = last.get("id", "") if last.get("type") == "tool_call" else ""
         try:
             if isinstance(update := delivery.body.get("params"), dict):
                 name = "__params__"
                 await apply_update(self, update)
                 return []
-            name, arguments, call_id = _read_call(delivery.body)
-            body = await self._answer(name, arguments, call_id)
+            call = _read_call(last, delivery)
+            name = call.name
+            body = await self._answer(call, call_id)
         except CellError as error:
             failure = {"error_code": error.code}
             body = {"messages": [result_turn(error.text, call_id)]}
         return [Emission({"mcp_tool": name, "duration_ms": stopwatch.ms, **failure}, body)]
 
-    async def _answer(self, name: str, arguments: JsonObject, call_id: str) -> JsonObject:
-        if not self._has_server:
+    async def _answer(self, call: "_Call", call_id: str) -> JsonObject:
+        if not self.params.has_server:
             raise CellError("endpoint_unset", "this cell has no server: set endpoint or command")
         try:
-            if name == LIST_TOOLS:
-                form = arguments.get("format", self.params.tool_format)
+            if call.name == LIST_TOOLS:
+                form = call.arguments.get("format", self.params.tool_format)
                 if form not in (forms := get_args(tools.ToolFormat)):
                     raise CallRefused(f"format must be one of {', '.join(forms)}")
                 return (await self._link.catalogue()).body(self.context.address, form)
-            result = await self._link.call(name, arguments)
+            result = await self._link.call(call.name, call.arguments)
         except Silent as silence:
             raise CellError("provider_timeout", silence.reason) from None
         except (Outage, CallRefused) as error:
             raise CellError("mcp_error", str(error)) from None
-        return {"messages": [result_turn(redact(dumps(result), self.params.secrets), call_id)]}
+        said = results.readable(result) if call.named_by_hop else dumps(result)
+        text = redact(said, self.params.secrets)
+        if call.named_by_hop and result.get("isError") is True:
+            raise CellError("tool_error", text)
+        return {"messages": [result_turn(text, call_id)]}
 
 
-def _read_call(body: JsonObject) -> tuple[str, JsonObject, str]:
-    last = turns(body)[-1:]
-    if not last or last[0].get("type") != "tool_call":
+class _Call(NamedTuple):
+    name: str
+    arguments: JsonObject
+    named_by_hop: bool  # as an agent or a dispatcher sends it, so a model reads the result
+
+
+def _read_call(turn: JsonObject, delivery: Delivery) -> _Call:
+    if turn.get("type") != "tool_call":
         raise CellError("mcp_error", "the last turn must be a tool_call")
     try:
-        return *named_call(last[0]), last[0]["id"]
+        given, name = arguments(turn), delivery.message.hop.get("tool_name")
+        if isinstance(name, str) and (delivery.is_call or not _names_a_tool(given, name)):
+            return _Call(name, given, True)
+        return _Call(*named_call(turn), False)
     except CellError as error:
         raise CellError("mcp_error", error.text) from None
+
+
+def _names_a_tool(given: JsonObject, in_hop: str) -> bool:
+    """Whether this is `{name, arguments}`, and not the arguments of a tool that takes a `name`."""
+    return "name" in given and ("arguments" in given or given["name"] in (in_hop, LIST_TOOLS))

@@ -16,7 +16,7 @@ import trio
 from cells.mcp import tools
 from cells.mcp.failures import CallRefused, SessionLost, Silent
 from cells.mcp.params import Params
-from colony.cell import CellContext, JsonObject, QueryTimeout
+from colony.cell import CellContext, JsonObject, Offers, QueryTimeout
 from colony.toolkit.backoff import Backoff, Outage
 from colony.toolkit.bridge import timestamp
 
@@ -40,6 +40,7 @@ class Link:
         self._outage: Outage | None = None
         self._failed_attempts = 0
         self._tried = False
+        self._under_way = 0  # calls
         self._progress = trio.Event()  # for callers: look at the session again
         self._attention = trio.Event()  # for `run`: look at the server again
 
@@ -67,6 +68,7 @@ class Link:
 
     async def _call(self, name: str, arguments: JsonObject) -> JsonObject:
         session = await self._ready()
+        self._under_way += 1
         try:
             with self._deadline():
                 result = await session.call(self._catalogue.resolve(name), arguments)
@@ -76,6 +78,9 @@ class Link:
                 self._context.unhealthy(outage.reason)
                 self._alert()
             raise
+        finally:
+            self._under_way -= 1
+            self._announce()
         self._backoff.succeeded()
         return result
 
@@ -123,6 +128,9 @@ class Link:
                 raise session.ending
             if self._session is None and self._outage:
                 if isinstance(self._outage, SessionLost):
+                    # Only a call that has had its own refusal knows that it may be sent again.
+                    while self._under_way:
+                        await self._progress.wait()
                     raise self._outage
                 await self._pause(self._outage)
             await self._refresh(session)
@@ -139,6 +147,7 @@ class Link:
             lambda connection: tools.replace(connection, listed, now),
             timeout_ms=self._params().query_timeout_ms,
         )
+        self._context.offer(self._catalogue.offers())
         if doubted:
             self._session, self._outage = session, None
             self._context.healthy()
@@ -146,6 +155,8 @@ class Link:
 
     async def _pause(self, outage: Outage) -> None:
         self._outage = outage
+        if not self._tried:
+            self._context.offer(Offers())  # Callers wait for the first word.
         self._announce()
         await self._backoff.failed(outage)
 

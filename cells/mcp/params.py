@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 from attrs import field, frozen
 
 from cells.mcp.tools import ToolFormat
-from colony.cell import Invalid, param, secrets_in
+from colony.cell import Invalid, at_least, param, secrets_in
 from colony.process import Sandbox
 from colony.toolkit.bridge import duration
 from colony.toolkit.http import token_fault, url_fault
@@ -39,12 +39,21 @@ class Params:
     tool_format: ToolFormat = param(
         default="mcp", doc="The form in which `__list_tools__` answers.", mutable=True
     )
+    max_concurrency: int | None = param(
+        default=None,
+        doc="Calls at once. Without it: 16 over call edges, and one over plain edges.",
+        check=at_least(1),
+    )
     external_timeout_ms: int = duration(30_000, "Limit for one call, and for connecting.")
     query_timeout_ms: int = duration(5000, "Limit for one `cell.db` call.")
 
     @property
     def uses_stdio(self) -> bool:
         return self.transport == "stdio" or (self.transport is None and self.command is not None)
+
+    @property
+    def has_server(self) -> bool:
+        return self.uses_stdio or bool(self.endpoint)
 
     @property
     def secrets(self) -> list[str]:

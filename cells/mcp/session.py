@@ -14,7 +14,7 @@ from pydantic import RootModel, ValidationError
 
 from cells.mcp.failures import CallRefused, SessionLost
 from cells.mcp.params import Params
-from cells.mcp.transports import Wire, http_wire, stdio_wire
+from cells.mcp.transports import EXCHANGE, Exchange, Wire, http_wire, stdio_wire
 from colony.cell import CellContext, JsonObject
 from colony.toolkit.backoff import Outage
 
@@ -86,16 +86,16 @@ class Session:
         return result
 
     async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
-        self._wire.trouble = None
+        EXCHANGE.set(exchange := Exchange())
         try:
             return await request()
         except SessionNotFoundError:
             raise SessionLost("the server has forgotten the session") from None
         except ConnectionClosedError as error:
-            raise self.ending or self._wire.trouble or self._broken(error) from None
+            raise self.ending or exchange.trouble or self._broken(error) from None
         except MCPError as error:
-            if self._wire.trouble:
-                raise self._wire.trouble from None
+            if exchange.trouble:
+                raise exchange.trouble from None
             if error.code == types.PARSE_ERROR:
                 raise Outage("the server's answer is not JSON-RPC") from None
             raise CallRefused(f"{self._wire.quote(error.message)} (code {error.code})") from None

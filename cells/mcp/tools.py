@@ -9,7 +9,7 @@ import apsw
 import orjson
 from attrs import frozen
 
-from colony.cell import Address, JsonObject, dumps
+from colony.cell import Address, JsonObject, Offers, Tool, dumps
 
 ToolFormat = Literal["mcp", "chat_completions", "responses"]
 
@@ -32,6 +32,9 @@ class Catalogue:
             return name
         return next((tool for tool in self.tools if function_name(tool) == name), name)
 
+    def offers(self) -> Offers:
+        return Offers(tools=tuple(map(_offer, self.tools.values())))
+
     def body(self, cell: Address, form: ToolFormat) -> JsonObject:
         key = "_".join(cell.segments)
         if form == "mcp":
@@ -53,11 +56,21 @@ def function_name(name: str) -> str:
     return f"{plain[: _LONGEST_FUNCTION_NAME - 7]}_{sha256(name.encode()).hexdigest()[:6]}"
 
 
+def _offer(tool: JsonObject) -> Tool:
+    return Tool(
+        function_name(tool["name"]),
+        tool.get("description") or tool.get("title") or "",
+        {"type": "object", "properties": {}} | tool.get("inputSchema", {}),
+        read_only=(tool.get("annotations") or {}).get("readOnlyHint") is True,
+    )
+
+
 def _function(tool: JsonObject, form: ToolFormat) -> JsonObject:
+    offer = _offer(tool)
     function = {
-        "name": function_name(tool["name"]),
-        "description": tool.get("description") or tool.get("title") or "",
-        "parameters": {"type": "object", "properties": {}} | tool.get("inputSchema", {}),
+        "name": offer.name,
+        "description": offer.description,
+        "parameters": offer.parameters,
     }
     if form == "responses":
         return {"type": "function", **function}

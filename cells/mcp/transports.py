@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 
 import anyio
 import httpx2
@@ -24,10 +25,20 @@ _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, trio.BrokenResour
 
 
 @define
+class Exchange:
+    """What HTTP said to one request. The SDK does not pass statuses on."""
+
+    trouble: Outage | None = None
+
+
+# The SDK sends each request in the context of the task that asked, so calls do not mix.
+EXCHANGE = ContextVar[Exchange]("exchange")
+
+
+@define
 class Wire:
     streams: TransportStreams
     secrets: list[str]
-    trouble: Outage | None = None  # with the last request; the SDK does not pass statuses on
     ending: Outage | None = None
 
     def quote(self, said: str) -> str:
@@ -103,19 +114,17 @@ async def _write(child: Child, unsent: ObjectReceiveStream[SessionMessage]) -> N
 
 @asynccontextmanager
 async def http_wire(params: Params, context: CellContext) -> AsyncIterator[Wire]:
-    def troubled(outage: Outage) -> None:
-        wire.trouble = outage
-
     async def inspect(response: httpx2.Response) -> None:
+        exchange = EXCHANGE.get(Exchange())
         if response.headers.get("content-encoding", "identity") != "identity":
-            troubled(Outage("the server compressed its answer without being asked"))
+            exchange.trouble = Outage("the server compressed its answer without being asked")
             raise httpx2.DecodingError("unasked content encoding")
         if response.request.method != "POST":
             return
         if outage := _status_trouble(response, context.now()):
-            troubled(outage)
+            exchange.trouble = outage
         if isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = _Bounded(response.stream, troubled)
+            response.stream = _Bounded(response.stream, exchange)
 
     headers = {"accept-encoding": "identity", "user-agent": "colony"}
     if params.auth and params.auth.bearer:
@@ -134,8 +143,7 @@ async def http_wire(params: Params, context: CellContext) -> AsyncIterator[Wire]
             keep_open_on_network_error=True,
         ) as streams,
     ):
-        wire = Wire(streams, params.secrets)
-        yield wire
+        yield Wire(streams, params.secrets)
 
 
 def _status_trouble(response: httpx2.Response, now: float) -> Outage | None:
@@ -152,15 +160,17 @@ def _status_trouble(response: httpx2.Response, now: float) -> Outage | None:
 class _Bounded(httpx2.AsyncByteStream):
     """The SDK would read a JSON answer of any size into memory."""
 
-    def __init__(self, stream: httpx2.AsyncByteStream, troubled: Callable[[Outage], None]) -> None:
+    def __init__(self, stream: httpx2.AsyncByteStream, exchange: Exchange) -> None:
         self._stream = stream
-        self._troubled = troubled
+        self._exchange = exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                self._troubled(Outage(f"the answer is larger than {MAX_REPLY_BYTES} bytes"))
+                self._exchange.trouble = Outage(
+                    f"the answer is larger than {MAX_REPLY_BYTES} bytes"
+                )
                 raise httpx2.ReadError("too large")
             yield chunk
 

@@ -28,7 +28,7 @@ from colony.cell import (
     structure,
 )
 from colony.toolkit.backoff import Backoff, Outage
-from colony.toolkit.bridge import apply_update
+from colony.toolkit.bridge import apply_update, words_for_user
 from colony.toolkit.http import new_client, url_fault
 
 PLATFORMS: dict[str, type[Platform[Any]]] = {"telegram": Telegram, "slack": Slack}
@@ -79,8 +79,10 @@ class ProxyCell(Cell[Params]):
                 await backoff.failed(Outage(str(timeout)))
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
+        if delivery.is_answer and delivery.message.hop.get("route") == "pending":
+            return []
         try:
-            if self._is_update(delivery.body):
+            if not delivery.is_answer and self._is_update(delivery.body):
                 await self._update(delivery)
             else:
                 await self._reply(delivery)
@@ -121,7 +123,7 @@ class ProxyCell(Cell[Params]):
                 f"context.chat_id must be {kind} for {platform.name}. "
                 "Set it from hop.chat_id on the edge that leaves this cell.",
             )
-        text = last_assistant_text(delivery.body)
+        text = words_for_user(delivery)
         if text is None:
             raise CellError("missing_assistant_turn", "the body has no assistant turn of type text")
         # Both services refuse a blank message, which must not stop the parts behind it.

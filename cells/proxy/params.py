@@ -16,7 +16,9 @@ def _token(value: str) -> str | None:
 @frozen(kw_only=True)
 class Params:
     platform: Literal["telegram", "slack"] = param(default="telegram", doc="The chat service.")
-    emit_to: str = param(doc="The target that labels each incoming turn.", check=not_empty)
+    emit_to: str = param(
+        default=".", doc="The target that labels each incoming turn.", check=not_empty
+    )
     bot_token: str = param(doc="The bot's token.", secret=True, check=_token)
     query_timeout_ms: int = duration(5000, "Limit for one `cell.db` call.")
 

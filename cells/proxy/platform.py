@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import httpx2
 import trio
 
-from colony.cell import CellContext, Json, JsonObject, redact
+from colony.cell import CellContext, Emission, Json, JsonObject, conversation, redact
 from colony.toolkit.backoff import Backoff, Outage
 from colony.toolkit.http import FAILURES, Reply, describe, request
 
@@ -39,6 +39,13 @@ class Platform(ABC, Generic[P]):
     @abstractmethod
     async def send(self, chat_id: Any, text: str) -> None:
         """Post one message, or raise `Refused` or `Outage`."""
+
+    async def emit(self, turn: Emission, key: str) -> None:
+        """Over a call edge, the answer comes back with the `chat_id` that is given here."""
+        chat_id = turn.hop["chat_id"]
+        user = turn.hop.get("user_id", chat_id)
+        ids = conversation(self.context.address, str(chat_id), str(user))
+        await self.context.emit(turn, key=key, context=ids | {"chat_id": chat_id})
 
     async def exchange(self, method: str, url: str, timeout_ms: int, **options: Any) -> Reply:
         try:

@@ -209,7 +209,7 @@ class Slack(Platform[SlackParams]):
             {"messages": [text_turn("user", event["text"])]},
             self.params.emit_to,
         )
-        await self.context.emit(emission, key=f"{channel}:{ts}")
+        await self.emit(emission, f"{channel}:{ts}")
         return True
 
     async def _remember(self, envelope_id: str | None) -> None:

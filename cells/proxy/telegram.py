@@ -68,7 +68,7 @@ class Telegram(Platform[TelegramParams]):
             updates = await self._poll(offset, 0 if probing else self.params.long_poll_request_secs)
             for update in updates:
                 if emission := self._turn(member(update, "message")):
-                    await self.context.emit(emission, key=f"{self._bot}:{update['update_id']}")
+                    await self.emit(emission, f"{self._bot}:{update['update_id']}")
             moved = bool(updates) and updates[-1]["update_id"] + 1 != offset
             if moved:
                 offset, moved_at = updates[-1]["update_id"] + 1, self.context.now()

@@ -9,16 +9,23 @@ import orjson
 from cells.store import shape
 from cells.store.calls import FAILURES, Calls, Outcome
 from cells.store.params import Params
+from cells.store.tools import tool_specs
 from colony.cell import (
+    Address,
     Cell,
+    CellError,
     Delivery,
     Emission,
     Invalid,
     Json,
     JsonObject,
     Lifetime,
+    Offers,
     Replay,
     Stopwatch,
+    ToolSpec,
+    arguments,
+    dumps,
     result_turn,
     turns,
 )
@@ -45,6 +52,10 @@ class StoreCell(Cell[Params]):
     def seed(cls, connection: apsw.Connection, params: Params, directory: Path) -> None:
         shape.seed(connection, params, directory)
 
+    @classmethod
+    def offers(cls, params: Params, address: Address) -> Offers:
+        return ToolSpec.offers(tool_specs(params), address)
+
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         stopwatch, body = Stopwatch(), delivery.body
         if "params" in body:
@@ -56,17 +67,32 @@ class StoreCell(Cell[Params]):
                 return [_reply(Outcome.failure("params_update", error, stopwatch.ms), "")]
             if not body.get("messages"):
                 return []
+        spec = ToolSpec.called(tool_specs(self.params), delivery) if delivery.is_call else None
+        if spec and len(asked := turns(body, "tool_call")) == 1:
+            return [await self._answer(spec, asked[0], delivery)]
         try:
             requests = _requests(body)
         except Invalid as error:
             return [_reply(Outcome.failure("error", error, stopwatch.ms), "")]
         calls = Calls(self.params, self.context, delivery)
-        for _, arguments in requests:
-            await calls.run(arguments)
+        for _, given in requests:
+            await calls.run(given)
         ids = [call_id for call_id, _ in requests]
         if len(ids) == 1:
             return [_reply(calls.outcomes[0], ids[0])]
         return [_bundle_reply(list(zip(calls.outcomes, ids, strict=True)), stopwatch.ms)]
+
+    async def _answer(self, spec: ToolSpec, call: JsonObject, delivery: Delivery) -> Emission:
+        calls = Calls(self.params, self.context, delivery)
+        try:
+            await calls.run(spec.arguments(arguments(call)))
+            [outcome] = calls.outcomes
+        except CellError as error:
+            outcome = Outcome.failure(spec.verb, error, 0)
+        # A model sees no hop, and a write's own text is `null`.
+        done = not (spec.read_only or outcome.error_code)
+        text = dumps({"rows_affected": outcome.rows}) if done else outcome.text
+        return Emission(_hop(outcome), {"messages": [result_turn(text, call.get("id"))]})
 
 
 def _requests(body: JsonObject) -> list[tuple[str, Json]]:
@@ -92,13 +118,17 @@ def _facts(outcome: Outcome) -> JsonObject:
     return facts | {"error_code": outcome.error_code} if outcome.error_code else facts
 
 
-def _reply(outcome: Outcome, call_id: str) -> Emission:
+def _hop(outcome: Outcome) -> JsonObject:
     hop = _facts(outcome)
     if outcome.error_code in _FATAL:
         del hop["rows_affected"]
         hop["finish_reason"] = "error"
+    return hop
+
+
+def _reply(outcome: Outcome, call_id: str) -> Emission:
     turn = result_turn(outcome.text, "" if outcome.error_code == "invalid_input" else call_id)
-    return Emission(hop, {"messages": [turn]})
+    return Emission(_hop(outcome), {"messages": [turn]})
 
 
 def _bundle_reply(answers: list[tuple[Outcome, str]], duration_ms: int) -> Emission:

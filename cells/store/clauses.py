@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from attrs import frozen
 
-from colony.cell import Invalid, Json, suggestion, type_name
+from colony.cell import Invalid, Json, JsonObject, param, suggestion, type_name
 from colony.toolkit.seeds import to_sql
 from colony.toolkit.tables import Table
 
@@ -25,6 +25,16 @@ class Condition:
 
 @frozen
 class Where:
+    json_schema: ClassVar[JsonObject] = {
+        "type": "object",
+        "additionalProperties": True,
+        "description": (
+            "Conditions by column, which must all hold. Each is a value, or an object with one of "
+            f"{', '.join(_NESTABLE)} and is_null, as in "
+            '{"city": "Oslo", "age": {"gte": 18}, "id": {"in": [1, 2]}}.'
+        ),
+    }
+
     conditions: tuple[Condition, ...] = ()
 
     @classmethod
@@ -51,7 +61,7 @@ class Where:
 class Order:
     closed: ClassVar[bool] = True
 
-    col: str
+    col: str = param(doc="A column.")
     dir: Literal["asc", "desc"] = "asc"
 
 

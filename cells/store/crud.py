@@ -32,7 +32,7 @@ class Insert(Operation):
 
 @frozen(kw_only=True)
 class Select(Query):
-    distinct: bool = False
+    distinct: bool = param(doc="Return equal rows once.", default=False)
 
     def run(self, connection: apsw.Connection, params: Params) -> Result:
         for key in self.order_by if self.distinct else ():

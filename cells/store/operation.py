@@ -9,7 +9,7 @@ from attrs import frozen
 from cells.store.clauses import Order, Values, Where
 from cells.store.params import Params
 from cells.store.rows import json_rows
-from colony.cell import Invalid
+from colony.cell import Invalid, param
 from colony.toolkit.tables import Table
 
 _ALL_ROWS = 2**63 - 1
@@ -35,10 +35,10 @@ class Operation(ABC):
 class Query(Operation):
     """An operation that answers with rows of its table."""
 
-    columns: tuple[str, ...]
+    columns: tuple[str, ...] = param(doc="The columns to return, each by its name.")
     where: Where = Where()
     order_by: tuple[Order, ...] = ()
-    limit: int = _ALL_ROWS
+    limit: int = param(doc="The most rows to return.", default=_ALL_ROWS)
 
     def __attrs_post_init__(self) -> None:
         if not self.columns:

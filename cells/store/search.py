@@ -10,7 +10,7 @@ from attrs import frozen
 
 from cells.store.operation import Query, Result
 from cells.store.params import Binding, Params
-from colony.cell import CellError
+from colony.cell import CellError, param
 from colony.toolkit.seeds import column_names, quoted
 from colony.toolkit.tables import Table, find_table
 
@@ -22,7 +22,7 @@ _ENDING = re.compile(r"((?<=...)ern|(?<=...)e[mnrs]|(?<=...)e)$")
 
 @frozen(kw_only=True)
 class Search(Query):
-    match: str
+    match: str = param(doc="An SQLite FTS5 query.")
 
     def run(self, connection: apsw.Connection, params: Params) -> Result:
         table = find_table(connection, self.table)

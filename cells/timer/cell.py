@@ -15,10 +15,11 @@ import apsw
 import trio
 from attrs import frozen
 
-from cells.timer import schedules
+from cells.timer import reminders, schedules
 from cells.timer.ops import Add, Op, parse_op
 from cells.timer.schedules import Schedule
 from colony.cell import (
+    Address,
     Cell,
     CellContext,
     CellError,
@@ -28,10 +29,12 @@ from colony.cell import (
     Json,
     JsonObject,
     Lifetime,
+    Offers,
     QueryTimeout,
     Replay,
     arguments,
     at_least,
+    conversation,
     dumps_sorted,
     param,
     result_turn,
@@ -50,6 +53,14 @@ class Params:
     )
     query_timeout_ms: int = param(
         default=5000, mutable=True, check=at_least(0), doc="The time allowed for a `cell.db` call."
+    )
+    max_reminder_days: int = param(
+        default=366, check=at_least(1), doc="How far ahead a reminder may lie."
+    )
+    max_reminder_chain: int = param(
+        default=10,
+        check=at_least(1),
+        doc="How many reminders may follow each other with no word from the user.",
     )
 
     def __attrs_post_init__(self) -> None:
@@ -105,6 +116,10 @@ class TimerCell(Cell[Params]):
         for add in params.initial():
             schedules.save(connection, add.schedule(time.time()))
 
+    @classmethod
+    def offers(cls, params: Params, address: Address) -> Offers:
+        return Offers(tools=(reminders.TOOL,))
+
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         await self._replan(None, self.context.now())
         task_status.started()
@@ -134,6 +149,11 @@ class TimerCell(Cell[Params]):
             await self._replan(None, self.context.now())
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
+        if delivery.is_answer:
+            return []  # to an event that took a call edge
+        if delivery.is_call and delivery.message.hop.get("tool_name") == reminders.NAME:
+            limits = self.params.max_reminder_days, self.params.max_reminder_chain
+            return [reminders.Reminders(self.context, *limits).answer(delivery)]
         body, call_id = delivery.body, None
         try:
             if "params" in body:
@@ -203,7 +223,9 @@ class TimerCell(Cell[Params]):
         db, timeout_ms = self.context.db, self.params.query_timeout_ms
         if events := await db.read(schedules.queued):
             for event in events:
-                await self.context.emit(event.emission, key=event.key)
+                schedule_id = event.emission.hop["schedule_id"]
+                context = conversation(self.context.address, schedule_id, schedule_id)
+                await self.context.emit(event.emission, key=event.key, context=context)
             await db.write(partial(schedules.dequeue, events=events), timeout_ms=timeout_ms)
 
     def _next(self, connection: apsw.Connection, schedule: Schedule, now: float) -> Planned | None:

@@ -26,9 +26,9 @@ from colony.cell import (
     Lifetime,
     Mount,
     Replay,
-    last_assistant_text,
     structure,
 )
+from colony.toolkit.bridge import words_for_user
 
 LONGEST_SPEECH = 50_000
 
@@ -82,11 +82,13 @@ class VoiceCell(Cell[Params]):
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         named = (delivery.message.context.get(key) for key in ("call_id", "session_id"))
         session = next((value for value in named if isinstance(value, str) and value), None)
+        if delivery.is_answer and delivery.message.hop.get("route") == "pending":
+            return []
         try:
-            if isinstance(update := delivery.body.get("params"), dict):
+            if not delivery.is_answer and isinstance(update := delivery.body.get("params"), dict):
                 await self._update(update)
             else:
-                await self._speak(delivery.body, session)
+                await self._speak(words_for_user(delivery), session)
         except CellError as error:
             return [failure(error.code, error.text, session)]
         return []
@@ -97,8 +99,8 @@ class VoiceCell(Cell[Params]):
         except Invalid as error:
             raise CellError("invalid_input", str(error)) from None
 
-    async def _speak(self, body: JsonObject, session: str | None) -> None:
-        if (text := last_assistant_text(body)) is None:
+    async def _speak(self, text: str | None, session: str | None) -> None:
+        if text is None:
             raise CellError("invalid_body", "the body has no assistant turn of type text")
         if session is None:
             raise CellError(

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import trio
 
-from colony.cell import CellContext, Emission, Json, JsonObject, text_turn
+from colony.cell import CellContext, Emission, Json, JsonObject, conversation, text_turn
 
 _LAST_WORDS_SECONDS = 1
 
@@ -39,7 +39,16 @@ class Lanes:
         """Not cancelled with the cell: it ends with `close`."""
         with self._life:
             async for emission in self._queue:
-                await self._context.emit(emission)
+                await self._send(emission)
+
+    async def _send(self, emission: Emission) -> None:
+        """Only a whole turn asks for an answer. A session is all that names its speaker."""
+        if emission.hop["route"] == "turn":
+            session = emission.hop["call_id"]
+            ids = conversation(self._context.address, session, session)
+            await self._context.emit(emission, context=ids | {"call_id": session})
+        else:
+            await self._context.emit(emission, plain_only=True)
 
     def close(self) -> None:
         self._put.close()

@@ -1,5 +1,6 @@
 """The cell: a tool call in, a page or the reason that there is none out."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import httpx2
@@ -16,6 +17,7 @@ from colony.cell import (
     Replay,
     ToolCell,
     ToolResult,
+    ToolSpec,
     at_least,
     param,
     structure,
@@ -51,13 +53,22 @@ class Params:
 
 @frozen
 class Request:
-    url: str
+    url: str = param(doc="An http or https URL.")
 
 
 class WebFetchCell(ToolCell[Params]):
     params_class = Params
     operation = "web_fetch"
     replay = Replay.REPEAT
+
+    @classmethod
+    def tool_specs(cls, params: Params) -> Sequence[ToolSpec]:
+        if params.base_url:  # It may hold a login, so the description does not name it.
+            description = "Send a GET request to this tool's own server, and get the body."
+            refined = {"url": {"description": "A path that starts with /, with any query."}}
+        else:
+            description, refined = "Fetch a web page or another URL, and get its body as text.", {}
+        return [ToolSpec("", description, (Request,), read_only=True, refined=refined)]
 
     @property
     def concurrency(self) -> int:
@@ -82,7 +93,7 @@ class WebFetchCell(ToolCell[Params]):
         hop = {"http_status": page.status, "content_type": page.content_type, **size}
         if page.redirects:
             hop |= {"redirects": page.redirects, "final_url": str(page.url)}
-        return ToolResult(text, hop)
+        return ToolResult(text, hop, f"HTTP {page.status}" if page.status >= 300 else "")
 
     def _url(self, given: str) -> httpx2.URL:
         if base := self.params.base_url:

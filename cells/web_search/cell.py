@@ -1,6 +1,7 @@
 """The cell. Whichever provider answers, the result is `{"results": [{title, url, snippet}]}`."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import httpx2
@@ -17,6 +18,7 @@ from colony.cell import (
     Replay,
     ToolCell,
     ToolResult,
+    ToolSpec,
     at_least,
     dumps_sorted,
     is_storable,
@@ -82,6 +84,11 @@ class WebSearchCell(ToolCell[Params]):
     params_class = Params
     operation = "web_search"
     replay = Replay.REPEAT
+
+    @classmethod
+    def tool_specs(cls, params: Params) -> Sequence[ToolSpec]:
+        description = "Search the web. Gives the title, the URL and a snippet of each result."
+        return [ToolSpec("", description, (Request,), read_only=True)]
 
     @property
     def concurrency(self) -> int:

@@ -15,6 +15,7 @@ from colony.cell.context import Blob, Budget, CellContext, Mount
 from colony.cell.db import CellDb, QueryTimeout
 from colony.cell.delivery import Delivery
 from colony.cell.tool import ToolCell, ToolResult
+from colony.cell.tool_spec import ToolSpec
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
@@ -56,6 +57,7 @@ __all__ = [
     "Tool",
     "ToolCell",
     "ToolResult",
+    "ToolSpec",
     "arguments",
     "at_least",
     "between",

@@ -98,6 +98,7 @@ class CellContext(Protocol):
         context: JsonObject | None = None,
         on_text: Callable[[str], None] | None = None,
         way_back: str | None = None,
+        plain_only: bool = False,
     ) -> None:
         """Start a new trace, and return once the emission is committed.
 
@@ -107,7 +108,8 @@ class CellContext(Protocol):
 
         On a call edge the emission has `context`, and the answer comes to `handle` with it. Until
         then `on_text` is given what the callee streams. With a `way_back`, the emission is a late
-        answer to that call, in that call's trace.
+        answer to that call, in that call's trace. With `plain_only`, it is news that asks for no
+        answer, and takes no call edge.
         """
 
     def way_back(self, delivery: Delivery) -> str:

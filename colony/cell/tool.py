@@ -9,8 +9,11 @@ from attrs import field, frozen
 from colony.cell.base import Cell
 from colony.cell.bodies import CellError, Stopwatch, arguments, result_turn, turns
 from colony.cell.delivery import Delivery
+from colony.cell.tool_spec import ToolSpec
+from colony.model.address import Address
 from colony.model.json import JsonObject
 from colony.model.message import Emission
+from colony.model.offers import Offers
 from colony.model.structure import Invalid
 
 P = TypeVar("P")
@@ -20,6 +23,8 @@ P = TypeVar("P")
 class ToolResult:
     text: str
     hop: JsonObject = field(factory=dict)
+    # What a model must know of the hop, which it never sees. It leads the text of an offered tool.
+    note: str = ""
 
 
 class ToolCell(Cell[P]):
@@ -32,21 +37,32 @@ class ToolCell(Cell[P]):
     async def call(self, arguments: JsonObject) -> ToolResult:
         """Do the work, or raise `CellError`. `Invalid` is answered as `invalid_input`."""
 
+    @classmethod
+    def tool_specs(cls, params: P) -> Sequence[ToolSpec]:
+        """The tools that it offers over a call edge."""
+        return ()
+
+    @classmethod
+    def offers(cls, params: P, address: Address) -> Offers:
+        return ToolSpec.offers(cls.tool_specs(params), address)
+
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         stopwatch, call_id = Stopwatch(), None
+        spec = ToolSpec.called(self.tool_specs(self.params), delivery)
         try:
             calls = turns(delivery.body, "tool_call")
             if len(calls) != 1:
                 raise CellError("invalid_input", f"expected one tool_call turn, got {len(calls)}")
-            parsed = arguments(calls[0])
             call_id = calls[0].get("id")
-            result = await self.call(parsed)
+            given = arguments(calls[0])
+            result = await self.call(spec.arguments(given) if spec else given)
         except Invalid as error:
             result = self._failure(CellError("invalid_input", str(error)))
         except CellError as error:
             result = self._failure(error)
         hop = {"operation": self.operation, **result.hop, "duration_ms": stopwatch.ms}
-        return [Emission(hop, {"messages": [result_turn(result.text, call_id)]})]
+        text = f"[{result.note}]\n{result.text}" if spec and result.note else result.text
+        return [Emission(hop, {"messages": [result_turn(text, call_id)]})]
 
     def _failure(self, error: CellError) -> ToolResult:
         hop = {"finish_reason": "error", "error_code": error.code, **self.error_hop, **error.hop}

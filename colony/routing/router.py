@@ -79,6 +79,7 @@ class Calling(NamedTuple):
 
     context: JsonObject | None = None  # in place of its own
     id: str | None = None  # of an awaited call, which takes exactly one call edge or no edge
+    plain_only: bool = False
 
 
 _USUAL = Calling()
@@ -167,7 +168,7 @@ class Router:
             return self._follow([emission], routed)
         sender, calls = Address(emission.sender), emission.calls
         exits, steps = exits or self.exits(sender), list[Message]()
-        if exits.has_calls and (calling.id or not is_answer(emission)):
+        if exits.has_calls and (calling.id or not (calling.plain_only or is_answer(emission))):
             steps = self._call(sender, exits.calls, emission, calling, routed)
         if calling.id and not routed.calls:
             return routed

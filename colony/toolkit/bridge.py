@@ -6,14 +6,29 @@ from typing import Any
 import trio
 
 from colony.cell.base import Cell
-from colony.cell.bodies import CellError, arguments
+from colony.cell.bodies import CellError, arguments, last_assistant_text
+from colony.cell.delivery import Delivery
 from colony.model.json import Json, JsonObject
 from colony.model.params import at_least, param
 from colony.model.structure import Invalid
 
-__all__ = ["apply_update", "duration", "named_call", "timestamp"]
+__all__ = ["apply_update", "duration", "named_call", "timestamp", "words_for_user"]
 
 _LIFTING_MS = 5000
+
+_BUSY = "Sorry, I am too busy just now. Please try again in a moment."
+_UNSURE = "Sorry, I was interrupted and may not have finished. Please check before you ask again."
+_FAILED = "Sorry, something went wrong. Please try again."
+_APOLOGIES = {
+    "budget_exceeded": "Sorry, the usage limit has been reached. Please try again later.",
+    "content_filter": "Sorry, I cannot help with that.",
+    "context_length_exceeded": "Sorry, that is too long for me. Please send something shorter.",
+    "approval_rejected": "Sorry, that request was declined.",
+    "cancelled": "That request was cancelled.",
+    "rate_limited": _BUSY,
+    "mailbox_full": _BUSY,
+    "outcome_unknown": _UNSURE,
+}
 
 
 def duration(default: int, doc: str, *, mutable: bool = True) -> Any:
@@ -55,3 +70,11 @@ def named_call(turn: JsonObject) -> tuple[str, JsonObject]:
     if not isinstance(given, dict):
         raise CellError("invalid_input", 'the tool call\'s "arguments" must be an object')
     return name, given
+
+
+def words_for_user(delivery: Delivery) -> str | None:
+    """What a source tells its user. An error's own text is for operators, so it stays here."""
+    hop = delivery.message.hop
+    if delivery.is_answer and ("error_code" in hop or hop.get("route") == "error"):
+        return _APOLOGIES.get(str(hop.get("error_code")), _FAILED)
+    return last_assistant_text(delivery.body)

@@ -183,13 +183,15 @@ class Context:
         context: JsonObject | None = None,
         on_text: Callable[[str], None] | None = None,
         way_back: str | None = None,
+        plain_only: bool = False,
     ) -> None:
         cause = Message.from_json(orjson.loads(way_back)) if way_back else None
 
         def build(transaction: Transaction) -> list[str]:
             calling = None
-            if (context or on_text) and self._dispatcher.router.exits(self.address).has_calls:
-                calling = Calling(context)
+            special = context or on_text or plain_only
+            if special and self._dispatcher.router.exits(self.address).has_calls:
+                calling = Calling(context, plain_only=plain_only)
             self.route(transaction, emission, cause, calling=calling, on_text=on_text)
             return []
 
