@@ -97,6 +97,28 @@ def connect(
     return connection
 
 
+def forget_messages(connection: apsw.Connection, message_ids: list[str]) -> int:
+    """Delete what the runtime's own tables may quote of these finished messages, and count it."""
+    if not message_ids:
+        return 0
+    before = connection.total_changes()
+    connection.execute(
+        f"DELETE FROM {RECEIPTS} WHERE message_id IN (SELECT value FROM json_each(?));"
+        "DELETE FROM last_input",  # which does not say whose it is
+        (dumps(message_ids),),
+    )
+    return connection.total_changes() - before
+
+
+def has_content(connection: apsw.Connection) -> bool:
+    """Whether a table of the cell's own has a row."""
+    tables: Any = connection.execute(
+        "SELECT name FROM pragma_table_list WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    ).fetchall()
+    own = (name.replace('"', '""') for (name,) in tables if name not in RUNTIME_TABLES)
+    return any(connection.execute(f'SELECT 1 FROM "{name}" LIMIT 1').get for name in own)
+
+
 class CellDb:
     """Cancelling a call interrupts its SQL and rolls it back. A call that returns has committed.
 

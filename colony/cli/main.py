@@ -24,6 +24,7 @@ COMMANDS = {
     "trace": "Show the way of one message.",
     "tail": "Follow what happens, live.",
     "explain": "Say which edges fire for given headers, and why.",
+    "conversations": "Search, read, cancel or erase conversations.",
     "dead-letters": "List the messages that died.",
     "redrive": "Send dead letters on from where they died.",
     "pause": "Make the mail of a cell or hive wait.",

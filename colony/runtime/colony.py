@@ -13,7 +13,10 @@ from colony.model.topology import Topology
 from colony.process.children import open_children
 from colony.routing import Router
 from colony.runtime.admin.backup import Backups
+from colony.runtime.admin.cancelling import Canceller
 from colony.runtime.admin.control_requests import ControlRequests
+from colony.runtime.admin.conversations import Conversations
+from colony.runtime.admin.erasing import Eraser
 from colony.runtime.admin.held_calls import HeldCalls
 from colony.runtime.admin.queries import Queries
 from colony.runtime.admin.retention import run_retention
@@ -84,6 +87,9 @@ class Colony:
         self.status = StatusReport(services, dispatcher, supervisors, self.outlet)
         self.queries = Queries(services, self.status, rewirer)
         self.backups = Backups(services.layout, dispatcher, supervisors, rewirer, ledger_sync)
+        self.conversations = Conversations(services)
+        canceller = Canceller(dispatcher, self.deferrals, supervisors)
+        self.eraser = Eraser(services, supervisors, canceller, self.backups.lock, rewirer.lock)
         control = ControlRequests(services, dispatcher, supervisors, rewirer, self.queries)
         dispatcher.requests.ready.watch(control.serve)
 
@@ -138,6 +144,7 @@ class Colony:
         for supervisor in self.supervisors.by_id.values():
             supervisor.notify()
         spawn(self.deferrals.run)
+        spawn(self.conversations.keep_index)
         spawn(watch_wal, self.services.layout.database)
         spawn(run_retention, self.services, self.traces, self.backups.lock)
         await self.rewirer.announce_boot()

@@ -107,6 +107,7 @@ class Journal:
         self._blobs = blobs
         self._queue: SimpleQueue[JournalEntry | None] = SimpleQueue()
         self._closing = threading.Event()
+        self._writing = threading.Lock()
         self._token = trio.lowlevel.current_trio_token()
         self._readers: list[apsw.Connection] = []
         self._reading = trio.CapacityLimiter(_READERS)
@@ -167,12 +168,22 @@ class Journal:
         except STORAGE_FAULTS as error:
             raise JournalUnavailable(f"colony.db cannot be read: {error}") from error
 
+    async def alone(self, work: Callable[[apsw.Connection], T]) -> T:
+        """Run `work` between two commits and outside any transaction. All traffic waits for it."""
+
+        def run() -> T:
+            with self._writing:
+                return work(self._connection)
+
+        return await trio.to_thread.run_sync(run)
+
     def _serve(self) -> None:
         group: list[JournalEntry] = []
         while self._gather(group):
             changes = self._connection.total_changes()
             try:
-                self._commit(group)
+                with self._writing:
+                    self._commit(group)
             except STORAGE_FAULTS as error:
                 group = self._survive(group, error)
                 if self._closing.wait(_RETRY_SECONDS if group else 0):

@@ -1,7 +1,7 @@
 """Forgetting what is older than a cutoff. Dead letters, and what they point to, always stay."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,16 +40,35 @@ def delete_keys(connection: apsw.Connection, cutoff: int) -> None:
 
 def delete_blobs(connection: apsw.Connection, blobs: BlobStore, cutoff: int) -> int:
     """Those written before `cutoff` that no remaining message names, even through another blob."""
-    old: dict[str, list[Path]] = {}
-    for path in blobs.folder.glob("*"):
-        if _UUID.match(path.name) and path.stat().st_mtime < cutoff:
-            old.setdefault(path.name[:36], []).append(path)
-    waiting, seen = set(_named(connection)) if old else set(), set()
-    while waiting and old:
+    files = (path for path in blobs.folder.glob("*") if path.stat().st_mtime < cutoff)
+    return _delete_unnamed(connection, blobs, files)
+
+
+def delete_blobs_of(connection: apsw.Connection, blobs: BlobStore, payloads: Iterable[str]) -> int:
+    """Those that these payloads of deleted messages name, and no remaining message does."""
+    named = set(_reached(blobs, (id_ for text in payloads for id_ in _UUID.findall(text))))
+    files = (path for path in blobs.folder.glob("*") if path.name[:36] in named)
+    return _delete_unnamed(connection, blobs, files if named else ())
+
+
+def _reached(blobs: BlobStore, ids: Iterable[str]) -> Iterator[str]:
+    waiting, seen = set(ids), set[str]()
+    while waiting:
         seen.add(blob_id := waiting.pop())
-        old.pop(blob_id, None)
+        yield blob_id
         if (found := blobs.read(blob_id, only=JSON)) is not None:
             waiting |= set(_UUID.findall(found[1].decode(errors="replace"))) - seen
+
+
+def _delete_unnamed(connection: apsw.Connection, blobs: BlobStore, files: Iterable[Path]) -> int:
+    old: dict[str, list[Path]] = {}
+    for path in files:
+        if _UUID.match(path.name):
+            old.setdefault(path.name[:36], []).append(path)
+    for blob_id in _reached(blobs, _named(connection) if old else ()):
+        old.pop(blob_id, None)
+        if not old:
+            break
     for paths in old.values():
         # The sidecar sorts last and goes first, so no blob is ever half there.
         for path in sorted(paths, reverse=True):

@@ -40,6 +40,7 @@ MODULES = (
     "colony.surface.api.mutations",
     "colony.surface.api.gate",
     "colony.surface.api.looking",
+    "colony.surface.api.conversations",
     "colony.surface.api.backup",
     "colony.surface.api.operating",
     "colony.surface.api.watching",

@@ -15,7 +15,9 @@ from functools import partial
 import trio
 from attrs import define, field
 
+from colony.cell import Erasure
 from colony.model.message import Message, OpenCall, kept_open
+from colony.routing.answers import is_answer
 from colony.runtime.delivery.transaction import Transaction
 from colony.storage import mail
 
@@ -30,9 +32,15 @@ class Waiter:
     committed: trio.Event = field(factory=trio.Event)
 
 
+def is_cancellable(message: Message) -> bool:
+    """Whether it would start work: it is a request, or a result that comes late."""
+    return "/" in message.answers if message.answers else not is_answer(message)
+
+
 class Calls:
     def __init__(self) -> None:
         self.listeners: dict[str, Callable[[str], None]] = {}  # for streamed text, by call id
+        self.cancelling: list[Erasure] = []  # the conversations that an operator is ending
         self._holders: dict[str, int] = {}
         self._closed: dict[str, bool] = {}  # whether each was cancelled
         self._stored: set[str] = set()  # those of them that have a row
@@ -66,6 +74,9 @@ class Calls:
     def is_cancelled(self, message: Message) -> bool:
         return any(self._closed.get(call.id) and not call.late for call in message.calls)
 
+    def is_being_cancelled(self, message: Message) -> bool:
+        return any(e.covers(message.context) for e in self.cancelling) and is_cancellable(message)
+
     def close(self, transaction: Transaction, call: OpenCall, *, cancelled: bool = False) -> None:
         def store() -> None:
             if call.id in self._closed:
@@ -90,6 +101,9 @@ class Calls:
 
     def waiter(self, call_id: str) -> Waiter | None:
         return self._waiters.get(call_id.partition("/")[0], {}).get(call_id)
+
+    def awaited_by(self, message_id: str) -> list[Waiter]:
+        return [w for w in self._waiters.get(message_id, {}).values() if w.answer is None]
 
     def resolve(self, transaction: Transaction, waiter: Waiter, answer: Message) -> None:
         def committed(_: bool) -> None:

@@ -46,6 +46,7 @@ class Failure(NamedTuple):
 
 
 _NO_ANSWER = Failure(Cause.NO_ANSWER, "the callee finished without an answer")
+CANCELLED = Failure(Cause.CANCELLED, "an operator cancelled the conversation")
 NOT_STORED = "it holds a secret, which is never written to disk, so it cannot wait"
 
 
@@ -155,6 +156,14 @@ class Dispatcher:
         self.calls.abandon(transaction, item.message.id)
         if item.message.calls:
             self.release(transaction, item.message, failure)
+
+    def cancel(self, transaction: Transaction, item: QueuedDelivery) -> None:
+        """End a delivery of a cancelled conversation. With no caller, it is a dead letter."""
+        message = item.message
+        if not (message.calls or message.answers):
+            dead = DeadLetter(Cause.CANCELLED, message.target, message, CANCELLED.detail)
+            transaction.dead_letter(dead, redacted=item.redacted)
+        self.finish(transaction, item, CANCELLED)
 
     def release(
         self, transaction: Transaction, message: Message, failure: Failure | None = None

@@ -89,6 +89,10 @@ class Mailbox:
         """Nothing is unfinished, and every finish is committed."""
         return not self.depth and not self._taken
 
+    @property
+    def taken(self) -> Mapping[int, QueuedDelivery]:
+        return self._taken
+
     def refusal(self) -> Cause | None:
         """Why a new message cannot be queued, if it cannot."""
         if self.closed:
@@ -133,6 +137,17 @@ class Mailbox:
             item.owner = self.owner
             self._taken[item.seq] = item
             self.running += 1
+        return item
+
+    def withdraw(self, row: mail.StoredDelivery) -> QueuedDelivery:
+        """Take a queued message out of its turn. End it at once, and then `reload`."""
+        self.reload(0)
+        item = self._queued(row)
+        self.release_key(item.progress.key)
+        item.advance("take")
+        item.owner = self.owner
+        self._taken[item.seq] = item
+        self.running += 1
         return item
 
     def stop(self, item: QueuedDelivery, *, hold: bool = False) -> None:

@@ -23,6 +23,7 @@ start is counted on disk, and a message that kills the daemon cannot do so for e
 
 from typing import Literal, TypeAlias
 
+import trio
 from attrs import define
 
 from colony.cell import Delivery
@@ -56,6 +57,8 @@ class QueuedDelivery:
     owner: str = ""  # the cell whose mailbox counts it, which a swap can change
     key: int | None = None  # while it runs under one
     started: float = 0.0  # when the cell was last given it
+    interruptible: trio.CancelScope | None = None  # while it runs, if that is safe to cut off
+    cancelled: bool = False  # an operator has cut it off
     opened: Delivery | None = None  # as the cell has it, from its start to its end
 
     def advance(self, step: Step) -> None:

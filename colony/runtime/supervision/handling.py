@@ -89,8 +89,12 @@ class Handler:
                     item.opened, item.started = delivery, self.context.now()
                     if rule is Replay.ASK or (item.may_have_crashed and rule is Replay.REPEAT):
                         await self._mark_start(item, rule)
+                    if rule is Replay.REPEAT and self.cell.concurrency > 1:
+                        item.interruptible = backstop
                 self._end(item, delivery, await self.cell.handle(delivery))
-            if backstop.cancelled_caught:
+            if backstop.cancelled_caught and item.cancelled:
+                self._cancel(item)
+            elif backstop.cancelled_caught:
                 detail = f"no answer within {self.timeout * 1000:.0f} ms"
                 raise _Refused(Cause.MESSAGE_TIMEOUT, detail, answer=True)
         except BlobFault as fault:
@@ -146,6 +150,9 @@ class Handler:
     def _admit(self, item: QueuedDelivery, delivery: Delivery) -> bool:
         """Whether the message may start. If not, its delivery has ended."""
         message, calls, policies = item.message, self._dispatcher.calls, self.policies
+        if calls.cancelling and calls.is_being_cancelled(message):
+            self._cancel(item)
+            return False
         if message.calls and calls.is_cancelled(message):
             failure = Failure(Cause.CANCELLED, "the caller had stopped waiting")
             self._finish(self._dispatcher.begin(), item, failure)
@@ -158,6 +165,11 @@ class Handler:
         if message.calls:
             calls.mark_started(message)
         return True
+
+    def _cancel(self, item: QueuedDelivery) -> None:
+        transaction = self._dispatcher.begin()
+        self._dispatcher.cancel(transaction, item)
+        transaction.submit()
 
     def _hold(self, item: QueuedDelivery) -> None:
         if item.redacted:

@@ -165,6 +165,12 @@ class Supervisor:
         for life in lives:
             await life.ended.wait()
 
+    def unpark(self, seq: int) -> None:
+        """Return this message to the mailbox, if an instance has parked it."""
+        for parked in (workers.context.parked for workers in self.instances):
+            for delivery in [delivery for delivery, item in parked.items() if item.seq == seq]:
+                self.mailbox.requeue(parked.pop(delivery))
+
     @asynccontextmanager
     async def files_closed(self) -> AsyncIterator[None]:
         """Inside the block no instance has `cell.db` open, so the cell's folder may move."""

@@ -46,7 +46,7 @@ class Workers:
         self._journal = journal
         self._handler = handler
         self._nursery = nursery
-        cell = handler.cell
+        self.cell = cell = handler.cell
         # Its messages do not depend on each other, so one that fails need not end the instance.
         self.independent = cell.lifetime is Lifetime.STATELESS or cell.concurrency > 1
         self.fault: Exception | None = None  # which the instance is ending for

@@ -1,0 +1,132 @@
+"""Finding turns, newest first, at a cost that follows the page and not the table. All of it blocks.
+
+Text is split here, the same way for the index and for a query. A term is a word, or one character
+of a script that has no spaces, or one mark of punctuation. So `A-17` and `退款` are phrases of
+several terms, and nothing that a user types is syntax. The person, the conversation, the agent and
+the error are terms too, which makes any mix of filters one walk of one index.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import closing
+from hashlib import blake2s
+from itertools import islice
+from typing import Any, NamedTuple
+
+import apsw
+from attrs import frozen
+
+from colony.storage import turns
+from colony.storage.turns import Turn
+
+ANY_ERROR = "any"
+MAX_TOTAL = 200
+
+# Thai and Lao, Tibetan and Burmese, Khmer, kana and Han, Hangul, and the rarer Han.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+_TERM = re.compile(rf"[^\W_{_UNSPACED}]+|[^\s\x00-\x1f\x7f]")
+_ACCENT = re.compile("[\u0300-\u036f\ufe0f]")
+# No text gives this as part of a longer term, so no text can pass for a person or an error.
+_TAG = "#"
+
+
+@frozen(kw_only=True)
+class Search:
+    text: str | None = None
+    user_id: str | None = None
+    channel: str | None = None
+    agent: str | None = None
+    error: str | None = None  # a code, or `ANY_ERROR`
+    since: int | None = None
+    until: int | None = None
+
+
+class Page(NamedTuple):
+    turns: list[Turn]
+    total: int  # from this page on, counted up to `MAX_TOTAL` or the page's limit
+    capped: bool  # there are more than `total`
+    next: int | None  # the `before` of the next page
+
+
+def is_behind(connection: apsw.Connection) -> bool:
+    behind = "SELECT 1 FROM turns WHERE id > (SELECT upto FROM turns_indexed) LIMIT 1"
+    return bool(connection.execute(behind).get)
+
+
+def index_more(connection: apsw.Connection, limit: int) -> bool:
+    """Index the next turns. Returns whether more may wait."""
+    batch = turns.after(connection, connection.execute("SELECT upto FROM turns_indexed").get, limit)
+    if batch:
+        rows = [(turn.id, " ".join(_terms_of(turn))) for turn in batch]
+        connection.executemany("INSERT INTO turn_terms (rowid, terms) VALUES (?, ?)", rows)
+        last = {turn.channel: turn.id for turn in batch}
+        connection.executemany("REPLACE INTO last_turns (channel, id) VALUES (?, ?)", last.items())
+        connection.execute("UPDATE turns_indexed SET upto = ?", (batch[-1].id,))
+    return len(batch) == limit
+
+
+def purge(connection: apsw.Connection) -> None:
+    """Rewrite the index, which until then only marks the terms of a deleted turn."""
+    connection.execute("INSERT INTO turn_terms (turn_terms) VALUES ('optimize')")
+
+
+def search(connection: apsw.Connection, wanted: Search, limit: int, before: int | None) -> Page:
+    """Without any filter, it gives the last turn of each conversation."""
+    cap = max(limit, MAX_TOTAL)
+    with closing(_matches(connection, wanted, before or 2**63 - 1)) as rows:
+        ids = [id_ for (id_,) in islice(rows, cap + 1)]
+    following = ids[limit - 1] if len(ids) > limit else None
+    page = turns.with_ids(connection, ids[:limit])
+    return Page(page, min(len(ids), cap), len(ids) > cap, following)
+
+
+def _matches(connection: apsw.Connection, wanted: Search, before: int) -> Any:
+    first, last = _span(connection, wanted.since, wanted.until)
+    phrases = [" ".join(_terms(word)) for word in (wanted.text or "").split()]
+    phrases += _tags(wanted.user_id, wanted.channel, wanted.agent, wanted.error)
+    match = " ".join('"{}"'.format(phrase.replace('"', '""')) for phrase in phrases if phrase)
+    source, test = ("turn_terms", "turn_terms MATCH :match AND") if match else ("turns", "")
+    if not match and wanted.since is None and wanted.until is None:
+        source = "last_turns"
+    return connection.execute(
+        f"SELECT rowid FROM {source} WHERE {test} rowid BETWEEN :first AND :last"
+        " ORDER BY rowid DESC",
+        {"match": match, "first": first, "last": min(last, before - 1)},
+    )
+
+
+def _span(connection: apsw.Connection, since: int | None, until: int | None) -> tuple[int, int]:
+    """The ids of a time. Turns are numbered as they end, so the two have one order."""
+    first, last = 0, 2**63 - 1
+    if since is not None:
+        find = "SELECT id FROM turns WHERE created_at >= ? ORDER BY created_at, id LIMIT 1"
+        first = connection.execute(find, (since,)).get or last
+    if until is not None:
+        find = (
+            "SELECT id FROM turns WHERE created_at <= ? ORDER BY created_at DESC, id DESC LIMIT 1"
+        )
+        last = connection.execute(find, (until,)).get or 0
+    return first, last
+
+
+def _terms(text: str) -> list[str]:
+    if not text.isascii():
+        bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFC", bare).replace("\u2019", "'")
+    return _TERM.findall(text.casefold())
+
+
+def _tags(*values: str | None) -> Iterator[str]:
+    for place, value in enumerate(values):
+        if value is not None:
+            digest = blake2s(value.encode(errors="replace"), digest_size=10).hexdigest()
+            yield f"{_TAG}{digest}{place}"  # The stemmer leaves alone what ends in a digit.
+
+
+def _terms_of(turn: Turn) -> Iterator[str]:
+    yield from _terms(turn.text)
+    # Between the two texts, so that no phrase runs from one into the other.
+    yield from _tags(turn.user_id, turn.channel, turn.agent, turn.error_code)
+    yield from _tags(None, None, None, turn.error_code and ANY_ERROR)
+    yield from _terms(turn.answer)
