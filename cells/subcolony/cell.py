@@ -1,21 +1,26 @@
 """A message in, the other colony's answer out.
 
 Each request is parked while it is away. So requests leave in the order of the mailbox, and answers
-come back in the order in which they are ready.
+come back in the order in which they are ready. A call that gets a notice is parked again, for
+its final answer, and meanwhile takes up no room.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, cast
 
 import apsw
 import trio
 
-from cells.subcolony import frames, ledger
+from cells.subcolony import frames, ledger, ways_back
 from cells.subcolony.child import ChildLink
+from cells.subcolony.offers import Relay
 from cells.subcolony.params import ChildParams, Params, RemoteParams
 from cells.subcolony.remote import RemoteLink
+from cells.subcolony.strays import Strays
 from colony.cell import (
+    Address,
     Cell,
     CellContext,
     CellError,
@@ -24,6 +29,7 @@ from colony.cell import (
     Invalid,
     JsonObject,
     Lifetime,
+    Offers,
     Replay,
     structure,
 )
@@ -48,7 +54,9 @@ class SubcolonyCell(Cell[Params]):
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         link = RemoteLink if params.transport == "nats" else ChildLink
-        self._link: Link = link(lambda: cast(Any, self.params), context)
+        self._strays, self._offers = Strays(context, params.emit_to), Relay(context)
+        self._link: Link = link(lambda: cast(Any, self.params), context, self._strays, self._offers)
+        self._noticed: set[str] = set()  # the calls that had a notice before this instance began
         self._room = trio.Semaphore(params.max_in_flight)
         self._answers: dict[Delivery, Emission] = {}
 
@@ -66,27 +74,43 @@ class SubcolonyCell(Cell[Params]):
             raise Invalid("transport", fault)
 
     @classmethod
+    def offers(cls, params: Params, address: Address) -> Offers:
+        return Offers(known=False)
+
+    @classmethod
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:
+        ways_back.create(connection)
         if params.transport == "nats":
             ledger.create(connection)
 
     def replay_for(self, delivery: Delivery) -> Replay:
-        return Replay.ONCE if self.params.transport == "nats" else Replay.ASK
+        once = self.params.transport == "nats" or delivery.message.id in self._noticed
+        return Replay.ONCE if once else Replay.ASK
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        self._noticed = await self.context.db.read(ways_back.noticed)
         async with trio.open_nursery() as self._asking:
+            self._asking.start_soon(self._strays.run)
+            self._asking.start_soon(self._offers.give_up_waiting)
             await self._asking.start(self._link.run)
             task_status.started()
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         if delivery.resumed:
-            return [self._answers.pop(delivery)]
+            if _is_notice(delivery, answer := self._answers.pop(delivery)):
+                self._await_final(delivery)
+            return [answer]
+        if delivery.message.id in self._noticed:
+            self._await_final(delivery)
+            return []
         if isinstance(update := delivery.body.get("params"), dict):
             try:
                 await apply_update(self, update)
             except CellError as error:
                 return [frames.failure(error)]
             return []
+        if delivery.is_call:
+            await self._open(delivery)
         await self._room.acquire()
         self.context.park(delivery)
         await self._asking.start(self._ask, delivery)
@@ -95,8 +119,42 @@ class SubcolonyCell(Cell[Params]):
     async def _ask(self, delivery: Delivery, task_status: trio.TaskStatus[None]) -> None:
         task_status.started()
         try:
-            self._answers[delivery] = await self._link.ask(delivery)
+            answer = await self._link.ask(delivery)
         except CellError as error:
-            self._answers[delivery] = frames.failure(error)
+            answer = frames.failure(error)
         self._room.release()
+        turn_id, db = delivery.message.id, self.context.db
+        if _is_notice(delivery, answer):
+            await db.write(partial(ways_back.notice, turn_id=turn_id))
+        elif delivery.is_call and delivery.message.hop.get("route") in ("model", "embeddings"):
+            await db.write(partial(ways_back.forget, turn_id=turn_id))  # nothing can follow
+        elif delivery.is_call and answer.hop.get("error_code"):
+            answer = await self._close(delivery, answer)  # the real answer may still come
+        self._answers[delivery] = answer
         self.context.resume(delivery)
+
+    async def _open(self, delivery: Delivery) -> None:
+        way_back, seconds = self.context.way_back(delivery), self.params.keep_calls_days * 86_400
+        await self.context.db.write(
+            lambda connection: ways_back.open_call(
+                connection, delivery.message.id, way_back, seconds
+            )
+        )
+
+    def _await_final(self, delivery: Delivery) -> None:
+        async def wait() -> None:
+            await self._strays.final_answer(delivery.message.id)
+            lost = CellError("outcome_unknown", "the other colony's final answer was not kept")
+            self._answers[delivery] = await self._close(delivery, frames.failure(lost))
+            self.context.resume(delivery)
+
+        self.context.park(delivery)
+        self._asking.start_soon(wait)
+
+    async def _close(self, delivery: Delivery, otherwise: Emission) -> Emission:
+        close = partial(ways_back.close, turn_id=delivery.message.id, otherwise=otherwise)
+        return Emission(*await self.context.db.once(delivery, 1, close))
+
+
+def _is_notice(delivery: Delivery, answer: Emission) -> bool:
+    return delivery.is_call and answer.hop.get("route") == "pending"

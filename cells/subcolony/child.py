@@ -12,6 +12,7 @@ import trio
 from attrs import define, field
 
 from cells.subcolony import frames
+from cells.subcolony.offers import Relay
 from cells.subcolony.params import ChildParams
 from cells.subcolony.strays import Strays
 from colony.cell import (
@@ -33,6 +34,9 @@ SHORTEST_SOUND_LIFE_SECONDS = 5
 # The bridge has no ping, but it answers any line that is no request with `invalid_frame`.
 _PROBE = b'{"v": 1, "type": "probe"}'
 _PROBE_ID = "probe"
+# A child that knows of no offers says the same to this.
+_OFFERS = b'{"v": 1, "type": "offers"}'
+_OFFERS_ID = "offers"
 
 
 @define(eq=False)
@@ -49,7 +53,9 @@ class _Request:
 
 
 class ChildLink:
-    def __init__(self, params: Callable[[], ChildParams], context: CellContext) -> None:
+    def __init__(
+        self, params: Callable[[], ChildParams], context: CellContext, strays: Strays, offers: Relay
+    ) -> None:
         self._params = params
         self._context = context
         self._secrets = secrets_in(params().environment())
@@ -59,7 +65,8 @@ class ChildLink:
         self._writable = trio.lowlevel.ParkingLot()
         self._doubted = trio.lowlevel.ParkingLot()
         self._heard = trio.Event()
-        self._strays = Strays(context, params().emit_to)
+        self._strays = strays
+        self._offers = offers
 
     async def ask(self, delivery: Delivery) -> Emission:
         line = frames.request(delivery, self._params().context_in)
@@ -79,16 +86,14 @@ class ChildLink:
         raise CellError("request_timeout", f"the child did not answer within {timeout_ms} ms")
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._strays.run)
-            task_status.started()
-            while True:
-                error = await self._life()
-                _fail(self._sent, error)
-                if error.code != "subcolony_gone":
-                    _fail(self._unsent, error)
-                with trio.move_on_after(FIRST_SECONDS if self._unsent else float("inf")):
-                    await self._backoff.failed(Outage(error.text))
+        task_status.started()
+        while True:
+            error = await self._life()
+            _fail(self._sent, error)
+            if error.code != "subcolony_gone":
+                _fail(self._unsent, error)
+            with trio.move_on_after(FIRST_SECONDS if self._unsent else float("inf")):
+                await self._backoff.failed(Outage(error.text))
 
     def _enqueue(self, turn_id: str, line: bytes) -> _Request:
         self._unsent[turn_id] = request = _Request(line)
@@ -145,6 +150,7 @@ class ChildLink:
     async def _serve(self, child: Child, output: Frames) -> None:
         """Returns at the end of the child's output."""
         born = trio.current_time()
+        self._unsent = {_OFFERS_ID: _Request(_OFFERS), **self._unsent}
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._write, child)
@@ -157,6 +163,7 @@ class ChildLink:
                 nursery.cancel_scope.cancel()
         finally:
             self._unsent.pop(_PROBE_ID, None)
+            self._unsent.pop(_OFFERS_ID, None)
             if trio.current_time() - born > SHORTEST_SOUND_LIFE_SECONDS:
                 self._backoff.succeeded()
 
@@ -192,7 +199,12 @@ class ChildLink:
         if self._secrets:
             frame = _without(self._secrets, frame)
         turn_id = frames.turn_of(frame)
-        if turn_id is None and frame.get("error_code") == "invalid_frame":
+        invalid = turn_id is None and frame.get("error_code") == "invalid_frame"
+        if frame.get("type") == "offers" or (invalid and _OFFERS_ID in self._sent):
+            self._sent.pop(_OFFERS_ID, None)
+            self._offers.tell(frame.get("offers"))
+            return
+        if invalid:
             turn_id = _PROBE_ID
         if request := self._sent.pop(turn_id or "", None):
             request.end(frames.reply(frame))

@@ -15,7 +15,7 @@ def request(delivery: Delivery, context_in: dict[str, str]) -> bytes:
     crossing = {
         to: message.context[key] for key, to in context_in.items() if key in message.context
     }
-    frame = {
+    frame: JsonObject = {
         "v": VERSION,
         "type": "message",
         "trace_id": message.trace_id,
@@ -23,6 +23,11 @@ def request(delivery: Delivery, context_in: dict[str, str]) -> bytes:
         "context": {"turn_id": message.id, **crossing},
         "body": delivery.body,
     }
+    if delivery.is_call:
+        frame["context"] = message.context | frame["context"]
+        # That is an address of this colony.
+        hop = {key: value for key, value in message.hop.items() if key != "model_cell"}
+        frame |= {"call": True, "hop": hop}
     return dumps(frame).encode()
 
 
@@ -48,7 +53,9 @@ def failure(error: CellError, event: str = "error") -> Emission:
 def _read(frame: JsonObject, event: str, failed_event: str) -> Emission:
     kind, body = frame.get("type"), frame.get("body")
     if kind == "message" and isinstance(body, dict):
-        return Emission({"subcolony_event": event}, body)
+        hop = frame["hop"] if isinstance(frame.get("hop"), dict) else {}
+        failed = hop.get("error_code")
+        return Emission(hop | {"subcolony_event": failed_event if failed else event}, body)
     if kind == "error":
         code = str(frame.get("error_code", "unknown"))[:100]
         text = f"{code}: {frame.get('detail', 'no detail')}"[:2000]

@@ -76,4 +76,9 @@ def close(connection: apsw.Connection, turn_id: str, otherwise: Emission) -> Jso
 
 
 def trim(connection: apsw.Connection, seconds: int) -> None:
-    connection.execute("DELETE FROM requests WHERE created_at < unixepoch() - ?", (seconds,))
+    """The row of a call stays, or its late answer would be taken for a first one."""
+    connection.execute(
+        "DELETE FROM requests WHERE created_at < unixepoch() - ?"
+        " AND turn_id NOT IN (SELECT turn_id FROM calls)",
+        (seconds,),
+    )

@@ -36,6 +36,9 @@ class Params:
     )
     request_timeout_ms: int = duration(120_000, "Limit for an answer, from the handing over.")
     external_timeout_ms: int = duration(30_000, "Limit for handing a request over.")
+    keep_calls_days: int = param(
+        default=30, doc="How long a late answer still finds its caller.", check=at_least(1)
+    )
     query_timeout_ms: int = duration(5000, "Limit for storing a `params` message.")
 
 

@@ -12,6 +12,7 @@ import trio
 
 from cells.subcolony import frames, ledger
 from cells.subcolony.ledger import Heard
+from cells.subcolony.offers import Relay
 from cells.subcolony.params import RemoteParams
 from cells.subcolony.strays import Strays
 from colony.cell import (
@@ -24,9 +25,11 @@ from colony.cell import (
     dumps_sorted,
     is_storable,
 )
-from colony.jetstream import Letter, Queue, Refused, TooLarge, open_broker, queues
+from colony.jetstream import Letter, Queue, Refused, TooLarge, offered_by, open_broker, queues
 from colony.toolkit.backoff import Outage
 
+OFFERS_EVERY_SECONDS = 2
+_OFFERS_RETRY_SECONDS = 30
 _FIRST_TRIM_SECONDS = 60
 _TRIM_EVERY_SECONDS = 3600
 
@@ -40,10 +43,17 @@ def partition(names: Sequence[str], value: Json) -> str:
 
 
 class RemoteLink:
-    def __init__(self, params: Callable[[], RemoteParams], context: CellContext) -> None:
+    def __init__(
+        self,
+        params: Callable[[], RemoteParams],
+        context: CellContext,
+        strays: Strays,
+        offers: Relay,
+    ) -> None:
         self._params = params
         self._context = context
-        self._strays = Strays(context, params().emit_to)
+        self._strays = strays
+        self._offers = offers
         self._line = trio.StrictFIFOLock()
         self._awaited: dict[str, trio.Event] = {}
 
@@ -55,7 +65,7 @@ class RemoteLink:
             open_broker(params, *ends, self._context) as self._broker,
             trio.open_nursery() as nursery,
         ):
-            nursery.start_soon(self._strays.run)
+            nursery.start_soon(self._follow_offers)
             nursery.start_soon(self._trim)
             task_status.started()
             while True:
@@ -122,7 +132,7 @@ class RemoteLink:
 
     async def _take(self, letter: Letter) -> None:
         acknowledge = partial(self._broker.acknowledge, letter)
-        if (frame := _frame_in(letter)) is None:
+        if (frame := _frame_in(letter.data)) is None:
             self._context.log.warning("skipped a reply that is no frame", id=letter.id[:100])
             await acknowledge()
             return
@@ -143,6 +153,23 @@ class RemoteLink:
         else:
             await acknowledge()
 
+    async def _follow_offers(self) -> None:
+        """Partitions are copies of one colony, so the first that has spoken speaks for all."""
+        known: bytes | None = b""
+        while True:
+            try:
+                for name in self._params().names:
+                    if said := await offered_by(self._broker, name):
+                        break
+            except Refused as refusal:
+                self._context.log.warning("the offers cannot be read", cause=str(refusal))
+                await trio.sleep(_OFFERS_RETRY_SECONDS)
+                continue
+            if said != known:
+                known, frame = said, _frame_in(said or b"") or {}
+                self._offers.tell(frame.get("offers"))
+            await trio.sleep(OFFERS_EVERY_SECONDS)
+
     async def _trim(self) -> None:
         await trio.sleep(_FIRST_TRIM_SECONDS)
         while True:
@@ -150,9 +177,9 @@ class RemoteLink:
             await trio.sleep(_TRIM_EVERY_SECONDS)
 
 
-def _frame_in(letter: Letter) -> JsonObject | None:
+def _frame_in(data: bytes) -> JsonObject | None:
     try:
-        frame = orjson.loads(letter.data)
+        frame = orjson.loads(data)
     except orjson.JSONDecodeError:
         return None
     return frame if isinstance(frame, dict) and is_storable(frame) else None

@@ -101,6 +101,8 @@ def _choose_mode(flags: Flags) -> Callable[[Flags], int]:
 
 def _run_colony(flags: Flags) -> int:
     """All that can be refused is settled before the first cell starts."""
+    if flags.stdio and (flags.daemon or flags.nats):
+        raise click.UsageError("--stdio excludes --daemon and --nats.")
     notify_socket = os.environ.pop("NOTIFY_SOCKET", "")
     _raise_descriptor_limit()
     document = None if flags.apply is None else read_document(flags.apply)

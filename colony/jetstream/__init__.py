@@ -4,6 +4,7 @@ Only `session` imports nats-py, which is an extra.
 """
 
 from colony.jetstream.broker import Broker, check, open_broker
+from colony.jetstream.latest import offered_by
 from colony.jetstream.queues import Letter, Queue, Refused, TooLarge, name_fault
 from colony.jetstream.server import Server, missing_extra
 
@@ -17,5 +18,6 @@ __all__ = [
     "check",
     "missing_extra",
     "name_fault",
+    "offered_by",
     "open_broker",
 ]

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from attrs import field, frozen
 
 from colony.model.address import Address
-from colony.model.faults import Reader
-from colony.model.json import JsonObject
+from colony.model.faults import Faults, Reader
+from colony.model.json import Json, JsonObject
+from colony.model.structure import Invalid
+from colony.model.violation import Violation
 
 # What the model providers accept as the name of a tool.
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -38,6 +40,15 @@ class Offers:
     passes: bool = False
     # False until a running instance has asked an outside server.
     known: bool = True
+
+    @classmethod
+    def from_json(cls, raw: Json) -> "Offers":
+        """The reverse of `to_json`. Raises `Invalid`."""
+        faults: list[Violation] = []
+        offers = read_offers(Reader(raw, "", faults))
+        if faults:
+            raise Invalid("", str(Faults(faults)))
+        return offers
 
     def to_json(self) -> JsonObject:
         return {

@@ -2,9 +2,11 @@
 
 A request that dies without any output is answered with its dead letter, so no caller has to wait
 for a timeout. An output is finished only after it has been sent, so a crash may repeat one.
+
+A request may be a call of `/`. The runtime then answers it, with an error if it dies.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Protocol
@@ -16,9 +18,11 @@ from colony.model.address import ROOT
 from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Cause, DeadLetter, Message
+from colony.model.offers import Offers
 from colony.routing import Routed
 from colony.runtime.colony import Colony
 from colony.runtime.core.faults import ungrouped
+from colony.runtime.core.feed import Event
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.bodies import BlobFault, load_body
 from colony.runtime.delivery.ingress import Ingress, IngressRefused
@@ -34,6 +38,8 @@ DEFAULT_TTL = 64
 MAX_UNANSWERED = 1024
 
 _FLUSH_SECONDS = 5
+# The first word on offers waits this long for cells that have yet to ask their servers.
+_OFFERS_SECONDS = 5
 
 
 class Undeliverable(Exception):
@@ -99,7 +105,13 @@ class Bridge:
         }
         ingress, ttl = self._ingress, request.ttl or DEFAULT_TTL
         message = ingress.message(
-            ROOT, request.body, context, request.hop, ttl=ttl, trace_id=request.trace_id
+            ROOT,
+            request.body,
+            context,
+            request.hop,
+            ttl=ttl,
+            trace_id=request.trace_id,
+            call=request.call,
         )
         trace_id, turn = message.trace_id, _Turn(context)
         await self._room.acquire()
@@ -159,6 +171,8 @@ class Bridge:
             item = await self._outlet.receive()
             message, dead = item.message, None
             try:
+                if message.calls:  # A plain message would come back as its own output.
+                    raise Undeliverable("no edge from / takes this call")
                 await self._send(message)
             except Undeliverable as error:
                 dead = DeadLetter(
@@ -188,6 +202,29 @@ class Bridge:
 def _death(code: str, sender: str, target: str, detail: str | None) -> tuple[str, str]:
     text = f"the message died at {sender}, on its way to {target}"
     return code, f"{text}: {detail}".encode(errors="replace").decode() if detail else text
+
+
+async def follow_offers(colony: Colony, tell: Callable[[Offers], Awaitable[None]]) -> None:
+    """Tell what the root offers, and again whenever that changes, until cancelled."""
+    changed, told = trio.Event(), None
+
+    def notice(event: Event) -> None:
+        if event.kind in ("mutation", "offers"):
+            changed.set()
+
+    def current() -> Offers:
+        return colony.status.offers(colony.topology.nodes[ROOT])
+
+    with colony.events.watched(notice):
+        with trio.move_on_after(_OFFERS_SECONDS):
+            while not current().known:
+                await changed.wait()
+                changed = trio.Event()
+        while True:
+            changed = trio.Event()
+            if (offers := current()) != told:
+                await tell(told := offers)
+            await changed.wait()
 
 
 @asynccontextmanager

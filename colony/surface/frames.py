@@ -7,9 +7,12 @@ import orjson
 from colony import __version__
 from colony.model.ids import is_uuid
 from colony.model.json import MAX_DEPTH, Json, JsonObject, is_storable, loads
+from colony.model.message import Message
+from colony.model.offers import Offers
 from colony.surface.envelopes import MAX_TTL, is_ttl
 
 VERSION = 1
+_ASKING = (VERSION, "offers")
 
 
 class Request(NamedTuple):
@@ -18,6 +21,11 @@ class Request(NamedTuple):
     hop: JsonObject
     trace_id: str | None = None
     ttl: int | None = None
+    call: bool = False
+
+
+class OffersWanted(Exception):
+    """The frame is no request. It asks what the colony offers, now and after each change."""
 
 
 class InvalidFrame(Exception):
@@ -32,17 +40,20 @@ class InvalidFrame(Exception):
         self.trace_id = frame["trace_id"].lower() if is_uuid(frame.get("trace_id")) else None
 
 
-def parse(line: bytes) -> Request:
-    """Raises `InvalidFrame`, and nothing else."""
+def parse(line: bytes, *, may_ask: bool = False) -> Request:
+    """Raises `InvalidFrame`, and if the peer `may_ask`, `OffersWanted`."""
     try:
         frame = loads(line)
     except orjson.JSONDecodeError as fault:
         raise InvalidFrame(f"not JSON: {fault}") from None
+    if may_ask and isinstance(frame, dict) and (frame.get("v"), frame.get("type")) == _ASKING:
+        raise OffersWanted
     if problem := _fault(frame):
         raise InvalidFrame(problem, frame)
     trace_id = frame.get("trace_id")
     context, hop = frame.get("context") or {}, frame.get("hop") or {}
-    return Request(frame["body"], context, hop, trace_id and trace_id.lower(), frame.get("ttl"))
+    trace_id, call = trace_id and trace_id.lower(), bool(frame.get("call"))
+    return Request(frame["body"], context, hop, trace_id, frame.get("ttl"), call)
 
 
 def _fault(frame: Json) -> str | None:
@@ -58,6 +69,8 @@ def _fault(frame: Json) -> str | None:
         return "trace_id: expected a UUID"
     if frame.get("ttl") is not None and not is_ttl(frame["ttl"]):
         return f"ttl: expected a whole number from 1 to {MAX_TTL}"
+    if not isinstance(frame.get("call"), bool | None):
+        return "call: expected true or false"
     for key in ("context", "hop"):
         if not isinstance(frame.get(key), dict | None):
             return f"{key}: expected an object"
@@ -70,8 +83,20 @@ def ready() -> bytes:
     return _frame("ready", version=__version__)
 
 
-def message(trace_id: str, context: JsonObject, body: JsonObject) -> bytes:
-    return _frame("message", trace_id=trace_id, context=context, body=body)
+def message(
+    trace_id: str, context: JsonObject, body: JsonObject, hop: JsonObject | None = None
+) -> bytes:
+    given = {} if hop is None else {"hop": hop}
+    return _frame("message", trace_id=trace_id, context=context, body=body, **given)
+
+
+def output(leaving: Message, context: JsonObject, body: JsonObject) -> bytes:
+    """Only what returns from a call has its `hop`, which tells a notice or error from an answer."""
+    return message(leaving.trace_id, context, body, leaving.hop if leaving.answers else None)
+
+
+def offers(offered: Offers) -> bytes:
+    return _frame("offers", offers=offered.to_json())
 
 
 def error(code: str, detail: str, trace_id: str | None = None, turn_id: Json = None) -> bytes:

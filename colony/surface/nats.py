@@ -21,6 +21,7 @@ from colony.jetstream import (
     Server,
     TooLarge,
     check,
+    latest,
     name_fault,
     open_broker,
     queues,
@@ -28,19 +29,22 @@ from colony.jetstream import (
 from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Message
+from colony.model.offers import NOTHING, Offers
 from colony.runtime.colony import Colony
 from colony.runtime.core.faults import ungrouped
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.runtime.delivery.outlet import Outlet
 from colony.surface import frames
-from colony.surface.bridge import Bridge, Undeliverable, open_bridge
+from colony.surface.bridge import Bridge, Undeliverable, follow_offers, open_bridge
 from colony.toolkit.backoff import Outage
 
 # The context key that says where an output goes. It is journalled, so it outlasts a restart.
 RETURN_KEY = "nats"
 
 _RETRY_SECONDS = 1
+_RENEW_OFFERS_SECONDS = 3600  # the stream forgets whatever is old
+_RETRY_OFFERS_SECONDS = 30
 _HEARTBEATS_PER_ACK_WAIT = 4
 
 log = structlog.get_logger("nats")
@@ -90,7 +94,7 @@ class _Replies:
             raise Undeliverable(f"it has no context.{RETURN_KEY}, so it answers no request")
         own = {key: value for key, value in context.items() if key != RETURN_KEY}
         try:
-            await self._send(context, message.id, frames.message(trace_id, own, body))
+            await self._send(context, message.id, frames.output(message, own, body))
         except TooLarge as error:
             detail = f"the answer is too large: {error}"
             log.warning("output_dropped", trace_id=trace_id, cause=detail)
@@ -198,6 +202,33 @@ class _Worker:
         self._freed.unpark_all()
 
 
+class _Advert:
+    """Keeps what the root offers on the server, where senders look it up."""
+
+    def __init__(self, broker: Broker, name: str) -> None:
+        self._broker = broker
+        self._place = latest.offers_of(name)
+        self._offers = NOTHING
+        self._changed = trio.Event()
+
+    async def tell(self, offers: Offers) -> None:
+        self._offers = offers
+        self._changed.set()
+
+    async def run(self) -> None:
+        await self._changed.wait()
+        while True:
+            self._changed, pause = trio.Event(), _RENEW_OFFERS_SECONDS
+            try:
+                if self._offers != NOTHING or await latest.read(self._broker, self._place):
+                    await latest.replace(self._broker, self._place, frames.offers(self._offers))
+            except Refused as refusal:
+                log.warning("offers_not_told", cause=str(refusal))
+                pause = _RETRY_OFFERS_SECONDS
+            with trio.move_on_after(pause):
+                await self._changed.wait()
+
+
 def _return_address(context: JsonObject) -> tuple[str, str] | None:
     back = context.get(RETURN_KEY)
     if not isinstance(back, dict) or any(name_fault(back.get(k)) for k in ("reply_to", "run")):
@@ -216,6 +247,9 @@ async def serve_nats(colony: Colony, post: NatsEndpoint) -> AsyncIterator[None]:
                 worker = _Worker(colony.services, broker, bridge, replies)
                 nursery.start_soon(worker.take, post.concurrency, nursery)
                 nursery.start_soon(worker.beat)
+                advert = _Advert(broker, post.name)
+                nursery.start_soon(advert.run)
+                nursery.start_soon(follow_offers, colony, advert.tell)
                 yield
                 with trio.move_on_after(_RETRY_SECONDS):
                     await worker.fewer_than(1)

@@ -13,11 +13,12 @@ import trio
 from colony.cell.bodies import last_assistant_text, text_turn
 from colony.model.json import JsonObject
 from colony.model.message import Message
+from colony.model.offers import Offers
 from colony.process.json_lines import JsonLines, LineTooLong
 from colony.runtime.colony import Colony
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.surface import frames
-from colony.surface.bridge import Bridge, open_bridge
+from colony.surface.bridge import Bridge, follow_offers, open_bridge
 
 log = structlog.get_logger("bridge")
 
@@ -86,10 +87,13 @@ class _Json(_Text):
         await self._write(frames.ready())
 
     def parse(self, line: bytes) -> frames.Request:
-        return frames.parse(line)
+        return frames.parse(line, may_ask=True)
 
     async def output(self, message: Message, body: JsonObject) -> None:
-        await self._write(frames.message(message.trace_id, message.context, body))
+        await self._write(frames.output(message, message.context, body))
+
+    async def offers(self, offered: Offers) -> None:
+        await self._write(frames.offers(offered))
 
     async def failure(
         self, code: str, detail: str, trace_id: str | None, context: JsonObject
@@ -105,12 +109,20 @@ async def serve_stdio(
     peer = _Json(stop) if as_json else _Text(stop)
     await peer.greet()
     async with open_bridge(colony, peer) as bridge, trio.open_nursery() as reading:
-        reading.start_soon(_read, bridge, peer, stop)
+        asked = trio.Event()
+        reading.start_soon(_read, bridge, peer, stop, asked)
+        if isinstance(peer, _Json):
+            reading.start_soon(_tell_offers, colony, peer, asked)
         yield
         reading.cancel_scope.cancel()
 
 
-async def _read(bridge: Bridge, peer: _Text, stop: Callable[[], None]) -> None:
+async def _tell_offers(colony: Colony, peer: _Json, asked: trio.Event) -> None:
+    await asked.wait()
+    await follow_offers(colony, peer.offers)
+
+
+async def _read(bridge: Bridge, peer: _Text, stop: Callable[[], None], asked: trio.Event) -> None:
     lines = JsonLines(_Stdin())
     while True:
         try:
@@ -118,6 +130,8 @@ async def _read(bridge: Bridge, peer: _Text, stop: Callable[[], None]) -> None:
                 break
             if line.removeprefix(b"\xef\xbb\xbf").strip():
                 await _submit(bridge, peer, peer.parse(line))
+        except frames.OffersWanted:
+            asked.set()
         except LineTooLong as error:
             await peer.failure("invalid_frame", str(error), None, {})
         except frames.InvalidFrame as error:
