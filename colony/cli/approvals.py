@@ -14,12 +14,33 @@ from colony.cli.verdicts import verdict_lines
 @click.option("--full", is_flag=True, help="Also print each mutation as it was sent.")
 @with_client
 def command(client: Client, full: bool) -> None:
-    """List the mutations that wait for a person, with what each would change and why it waits."""
+    """List the calls and mutations that wait for a person, with what each would do."""
     document = client.get("/colony/approvals")
-    lines = [line for held in document["approvals"] for line in (*held_lines(held, full), "")]
-    hint = "Read the scripts and params with --full. " if not full else ""
+    lines, hint = list[str](), ""
+    for held in document["approvals"]:
+        if held.get("kind") == "call":
+            lines += (*_call_lines(held), "")
+        else:
+            lines += (*held_lines(held, full), "")
+            hint = "" if full else "Read the scripts and params with --full. "
     last = f"{hint}Decide with `colony approve ID` or `colony reject ID`."
-    client.show(document, [*lines, last] if lines else ["No mutation is held."])
+    client.show(document, [*lines, last] if lines else ["No mutation is held. No call waits."])
+
+
+def _call_lines(held: Document) -> Iterator[str]:
+    """The arguments are never cut short, since they are what a person approves."""
+    what = f"call of {whole(held['tool'])}" if held.get("tool") else "message"
+    head = f"{click.style(held['id'], bold=True)}  {when(held['created_at'])}"
+    yield f"{head}  {what} at {whole(held['path'])}"
+    for key, name in (("channel", "conversation"), ("user_id", "person"), ("trace_id", "trace")):
+        if held.get(key):
+            yield f"  {name}: {whole(held[key])}"
+    yield from _document_lines(held["arguments"])
+
+
+def _document_lines(document: object) -> Iterator[str]:
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    return (f"  {printable(line)}" for line in text.split("\n"))
 
 
 def held_lines(held: Document, full: bool = False) -> Iterator[str]:
@@ -32,5 +53,4 @@ def held_lines(held: Document, full: bool = False) -> Iterator[str]:
     yield click.style(f"  held because: {whole(gate['reason'])}", fg="yellow")
     yield from (f"  {line}" for line in verdict_lines(held["plan"]))
     if full:
-        sent = json.dumps(held["mutation"], indent=2, ensure_ascii=False)
-        yield from (f"  {printable(line)}" for line in sent.split("\n"))
+        yield from _document_lines(held["mutation"])

@@ -12,6 +12,13 @@ from colony.cli.verdicts import show_verdict
 @click.argument("held_id", metavar="ID")
 @with_client
 def command(client: Client, held_id: str) -> None:
-    """Apply a held mutation, planned against today's graph. ID is from `colony approvals`."""
+    """Start a held call, or apply a held mutation to today's graph.
+
+    ID is from `colony approvals`.
+    """
     path = f"/colony/approvals/{quote(held_id, safe='')}"
-    show_verdict(client, client.post(path, {"decision": "approve"}))
+    document = client.post(path, {"decision": "approve"})
+    if "call" in document:
+        client.show(document, [f"Approved {held_id}. The call goes ahead."])
+    else:
+        show_verdict(client, document)

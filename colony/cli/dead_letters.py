@@ -3,7 +3,7 @@
 import click
 
 from colony.cli.client import Client, with_client
-from colony.cli.render import death, dim, table, when
+from colony.cli.render import brief, death, dim, table, when
 
 
 @click.command("dead-letters")
@@ -17,4 +17,11 @@ def command(client: Client, code: str | None, limit: int) -> None:
         (str(letter["id"]), when(letter["created_at"]), dim(letter["trace_id"]), death(letter))
         for letter in reversed(document["dead_letters"])
     ]
-    client.show(document, table(rows, "No dead letters."))
+    hints = [
+        f"{letter['id']} holds the error {brief(failure['error_code'])} "
+        f"of {brief(failure['path'])}."
+        f" To run its input again: colony redrive --input {letter['id']}"
+        for letter in reversed(document["dead_letters"])
+        if (failure := letter.get("failure"))
+    ]
+    client.show(document, [*table(rows, "No dead letters."), *hints])

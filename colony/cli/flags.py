@@ -12,6 +12,7 @@ class Flags:
     root: str | None
     api: str | None
     daemon: bool
+    stdio: bool
     stdio_format: str
     nats: str | None
     nats_name: str | None
@@ -58,7 +59,7 @@ class Flags:
             rescan_templates=self.rescan_templates,
             pass_env=self.pass_env,
             allow_unsandboxed=self.allow_unsandboxed,
-            bridged=self.nats is not None or (not self.stays and self.apply is None),
+            bridged=self.stdio or self.nats is not None or (not self.stays and self.apply is None),
         )
 
 

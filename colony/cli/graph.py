@@ -20,7 +20,7 @@ from colony.cli.render import brief, dim, edge_line, edge_rule, table, whole
 )
 @with_client
 def command(client: Client, scope: str, form: str) -> None:
-    """Show the cells, hives and edges."""
+    """Show the cells and hives, what they offer, and the edges. A call edge is `<=>`, or bold."""
     document = client.get("/colony/graph", scope=scope)
     if not _nodes(document["graph"]):
         raise click.ClickException(f"nothing stands at {whole(scope)}")
@@ -32,7 +32,14 @@ def command(client: Client, scope: str, form: str) -> None:
 def text_lines(graph: Document) -> Iterator[str]:
     nodes = _nodes(graph)
     yield f"Graph version {graph['graph_version']}"
-    rows = [(f"  {whole(path)}", _kind(node), dim(_states(node))) for path, node in nodes.items()]
+    rows = [
+        (
+            f"  {whole(path)}",
+            _kind(node),
+            dim("; ".join(filter(None, (_states(node), _offers(node))))),
+        )
+        for path, node in nodes.items()
+    ]
     yield from table(rows, "  no nodes")
     yield "Edges"
     yield from [f"  {edge_line(edge)}" for edge in graph["edges"]] or ["  none"]
@@ -55,7 +62,8 @@ def _mermaid(graph: Document) -> Iterator[str]:
     )
     for edge in graph["edges"]:
         rule = brief(edge_rule(edge), 60)
-        arrow = ("-.->" if edge["default"] else "-->") + (f"|{quoted(rule)}|" if rule else "")
+        arrow = "<==>" if edge.get("call") else "-.->" if edge["default"] else "-->"
+        arrow += f"|{quoted(rule)}|" if rule else ""
         yield f"  {names[edge['from']]} {arrow} {names[edge['to']]}"
 
 
@@ -82,6 +90,7 @@ def _dot(graph: Document) -> Iterator[str]:
     )
     for edge in graph["edges"]:
         label, style = quoted(brief(edge_rule(edge), 60)), "dashed" if edge["default"] else "solid"
+        style += ", penwidth=2, dir=both, arrowtail=empty" if edge.get("call") else ""
         yield f"  {names[edge['from']]} -> {names[edge['to']]} [label={label}, style={style}];"
     yield "}"
 
@@ -132,3 +141,12 @@ def _states(node: Document) -> str:
     states = [state for state in ("sealed", "failed", "paused") if node.get(state)]
     states += [] if node["active"] or node.get("failed") else ["inactive"]
     return ", ".join(states + ([f"{node['queued']} queued"] if node.get("queued") else []))
+
+
+def _offers(node: Document) -> str:
+    offers = node.get("offers", {})
+    parts = ["a model"] if offers.get("model") else []
+    parts += ["embeddings"] if offers.get("embeddings") else []
+    parts += [tool["name"] for tool in offers.get("tools", ())]
+    parts += ["what it calls"] if offers.get("passes") else []
+    return brief(f"offers {', '.join(parts)}") if parts else ""

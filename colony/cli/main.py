@@ -106,6 +106,7 @@ def _path(name: str, text: str) -> _Decorator:
 @_path("--root", "The colony's directory.  [default: .]")
 @click.option("--api", metavar="IP:PORT", help="Serve HTTP here. Port 0 picks a free one.")
 @_flag("--daemon", "Ignore stdin and run until a signal.")
+@_flag("--stdio", "Serve stdin and stdout beside --api, and stop at the end of stdin.")
 @click.option(
     "--stdio-format",
     type=click.Choice(["text", "json"]),

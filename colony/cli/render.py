@@ -55,6 +55,7 @@ def table(rows: Sequence[Sequence[str]], empty: str) -> Iterator[str]:
 def edge_rule(edge: Document) -> str:
     parts = [f"if {edge['condition']}"] if "condition" in edge else []
     parts += ["(default)"] if edge.get("default") else []
+    parts += [f"after {edge['delay_ms']} ms"] if "delay_ms" in edge else []
     parts += [f"lane {edge['lane']}"] if "lane" in edge else []
     for member, value in edge.get("modifier", {}).items():
         verb, _, part = member.partition("_")
@@ -66,7 +67,8 @@ def edge_rule(edge: Document) -> str:
 
 
 def edge_line(edge: Document) -> str:
-    return f"{whole(edge['from'])} -> {whole(edge['to'])}  {whole(edge_rule(edge))}".rstrip()
+    arrow = "<=>" if edge.get("call") else "->"
+    return f"{whole(edge['from'])} {arrow} {whole(edge['to'])}  {whole(edge_rule(edge))}".rstrip()
 
 
 def hop_keys(hop: Document) -> str:

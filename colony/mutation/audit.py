@@ -6,6 +6,7 @@ from colony.mutation import activity
 from colony.mutation.checks import doors, drains
 from colony.mutation.checks.headers import Supply
 from colony.mutation.checks.stated import lane_fault
+from colony.routing.offers import OffersOf, clashes
 
 
 def header_locality(topology: Topology) -> list[Violation]:
@@ -31,6 +32,12 @@ def lanes_and_drains(topology: Topology) -> list[Violation]:
         undrained = drains.faults(topology, hive)
         found += (Violation("required_drain_missing", hive.address, f) for f in undrained)
     return found
+
+
+def tool_names(topology: Topology, offers_of: OffersOf) -> list[Violation]:
+    callers = sorted({edge.source for edge in topology.edges() if edge.call})
+    found = clashes(topology, offers_of, callers)
+    return [Violation("tool_name_clash", clash.sender, str(clash)) for clash in found]
 
 
 def first_activity(topology: Topology) -> Topology:

@@ -12,6 +12,7 @@ from colony.model.template import Library, Template, TemplateNode
 from colony.model.violation import Violation
 
 MAX_PARTS = 10_000
+TUNABLE = ("order_by", "retry", "approve", "offers")  # the keys of `cell` that a retune can set
 
 
 @frozen

@@ -1,8 +1,10 @@
 """What a plan lets the colony do that it could not do before. No value of a param is told."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from colony.model.edge import Edge
 from colony.model.json import Json, dumps_sorted
 from colony.model.node import Node
 from colony.model.substitution import env_tokens
@@ -13,10 +15,11 @@ from colony.mutation.plan import Plan, Widening
 
 RUNS_COMMANDS = ("bash", "harness")
 _STARTS_PROCESSES = ("bash", "code", "harness", "mcp", "subcolony")
-_NETWORKED = ("llm", "proxy", "voice", "web", "web_fetch", "web_search")
+_NETWORKED = ("chat", "llm", "proxy", "voice", "web", "web_fetch", "web_search")
 # The params that say what a process runs, and with whom a cell talks.
-_PROGRAM = ("script_inline", "script_path", "command", "args", "env", "root")
+_PROGRAM = ("script_inline", "script_path", "command", "args", "env", "root", "file", "source")
 _PEERS = ("base_url", "url", "endpoint", "provider", "platform", "mount", "bind", "host", "port")
+_VISITORS = ("public", "keys", "allow_origins")
 
 
 class _Capability(NamedTuple):
@@ -42,6 +45,11 @@ def widenings(
                 if capability not in had:
                     yield Widening(node.address, capability.kind, capability.detail)
             yield from _fences_lost(old, node) if old else ()
+            yield from _approval_lost(old, node) if old else ()
+    for node, heir in successors:  # one that stands already is not among the nodes put
+        yield from _approval_lost(node, heir)
+    for edge in plan.edges_added:
+        yield from _approval_skirted(edge, plan.topology.nodes.get(edge.target))
     for change in changes:
         draft = change.draft
         for name in sorted(draft.env_read):
@@ -65,9 +73,32 @@ def _loosened(old: Node, new: Node) -> Iterator[Widening]:
         yield Widening(new.address, "drain", "no longer requires a drain")
 
 
+def _approval_lost(old: Node, new: Node) -> Iterator[Widening]:
+    """Nobody can tell which of two conditions holds more, so any other one counts as weaker."""
+    was, now = old.config, new.config
+    if was.approve is None:
+        return
+    if now.approve is None:
+        yield Widening(new.address, "approval", "no longer waits for approval")
+    elif now.approve not in (was.approve, "true"):
+        yield Widening(new.address, "approval", "waits for approval under another condition")
+    if now.retry and now.retry.idempotent and not (was.retry and was.retry.idempotent):
+        yield Widening(new.address, "approval", "may repeat a call that was approved once")
+
+
+def _approval_skirted(edge: Edge, target: Node | None) -> Iterator[Widening]:
+    if target is None or target.config.approve is None or (modifier := edge.modifier) is None:
+        return
+    keys = (*dict(modifier.set_context), *dict(modifier.set_hop))
+    for key in (*keys, *modifier.delete_context, *modifier.delete_hop):
+        if re.search(rf"\b{re.escape(key)}\b", target.config.approve):
+            detail = f"changes a header that decides whether {target.address} waits for approval"
+            yield Widening(edge.source, "approval", detail)
+
+
 def _capabilities(node: Node) -> Iterator[_Capability]:
     params = node.config.params
-    peers = _extent(params, _PEERS)
+    peers = _extent(params, _PEERS + _VISITORS if node.type == "chat" else _PEERS)
     for name, _ in env_tokens(node.config.document):
         yield _Capability("secret", f"reads ${{{name}}}", peers + _extent(params, _PROGRAM))
     if node.type in RUNS_COMMANDS:
@@ -79,6 +110,15 @@ def _capabilities(node: Node) -> Iterator[_Capability]:
     if node.type in ("file", "edit"):
         extent = node.type + _extent(params, ("base_path",))
         yield _Capability("files", "reaches the files under its base_path", extent)
+    if node.type == "knowledge" and params.get("folder"):
+        yield _Capability("files", "reads the files in its folder", _extent(params, ("folder",)))
+    if node.type == "python":
+        program = _extent(params, _PROGRAM)
+        yield _Capability("network", "installs and imports Python code", program)
+        if "sandbox" in params:
+            yield from _sandbox(block(params, "sandbox"), program)
+        else:
+            yield _Capability("network", "has the network in its sandbox", program)
     if path := block(params, "transfer").get("base_path"):
         yield _Capability("files", "reaches the files under transfer.base_path", str(path))
     if node.type in _STARTS_PROCESSES and not (params.get("url") or params.get("endpoint")):

@@ -12,6 +12,7 @@ from colony.model.violation import Violation
 from colony.mutation.blueprint import cell_type
 from colony.mutation.draft import Draft
 from colony.mutation.findings import Stage
+from colony.mutation.probes import expression_faults
 
 
 def require_known_type(draft: Draft, address: Address, kind: str) -> None:
@@ -28,6 +29,8 @@ def read_config(draft: Draft, address: Address, node_id: str, document: JsonObje
     except Faults as error:
         report_faults(draft, address, error.violations)
         return Config(cell_type(document))
+    if faults := expression_faults(config):
+        report_faults(draft, address, faults)
     checkable = config.type in draft.facts.cell_types
     if checkable and (fault := draft.facts.check_params(Node(address, node_id, config))):
         draft.report(Stage.STAGING, "invalid_params", "", f"{_file(address)}: {fault}")

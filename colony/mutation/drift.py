@@ -6,7 +6,7 @@ from colony.model.node import Node
 from colony.model.substitution import renders_as
 from colony.model.template import Library
 from colony.model.topology import Topology
-from colony.mutation.blueprint import Part, Parts, block, expand
+from colony.mutation.blueprint import TUNABLE, Part, Parts, block, expand
 from colony.mutation.instance import with_default_sandbox
 
 
@@ -67,8 +67,16 @@ def drift(topology: Topology, library: Library) -> list[JsonObject]:
 
 
 def differing_params(source: JsonObject, stored: JsonObject) -> tuple[str, ...]:
-    """Between two documents. A ctx or uuid7 token in `source` stands for any text."""
-    ours, theirs = block(source, "params"), block(stored, "params")
+    """Between two documents. A ctx or uuid7 token in `source` stands for any text.
+
+    The keys of `cell` that a retune can set count too, and are named like `cell.approve`.
+    """
+    ours, theirs = _tunables(source), _tunables(stored)
     both = ours.keys() & theirs.keys()
     same = {key for key in both if renders_as(ours[key], theirs[key])}
     return tuple(sorted({*ours, *theirs} - same))
+
+
+def _tunables(document: JsonObject) -> JsonObject:
+    cell = block(document, "cell")
+    return block(document, "params") | {f"cell.{key}": cell[key] for key in TUNABLE if key in cell}

@@ -12,6 +12,7 @@ from colony.model.json import JsonObject
 from colony.model.node import Node
 from colony.model.settings import Settings
 from colony.model.template import Library, Template
+from colony.routing.offers import OffersOf, declared
 
 
 @frozen
@@ -45,4 +46,6 @@ class Facts:
     # The names under `system.tools` in a standing llm cell's `cell.db` (or, without one, in its
     # seed). None: unknown, which silences the warnings about tools.
     tools: Callable[[Node], Collection[str] | None] = lambda _: None
+    # What a cell offers: what it has said under its id, or else what its config tells.
+    offers: OffersOf = declared
     settings: Settings = Settings()

@@ -26,6 +26,7 @@ class Stage(IntEnum):
     STAGING = auto()
     REQUIRED_DRAINS = auto()
     DOORS = auto()
+    OFFERS = auto()
     SEED_ROWS = auto()
 
     @property

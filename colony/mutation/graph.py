@@ -51,7 +51,7 @@ class Graph:
         return [*standing, *(e for e in added.values() if (e.source, e.target) == (source, target))]
 
     def twin(self, edge: Edge) -> Edge | None:
-        """The edge that is equal to this one in all five terms."""
+        """The edge that is equal to this one in every term but its lane."""
         if edge.key in self.added:
             return self.added[edge.key]
         standing = between(self.before, edge.source, edge.target)

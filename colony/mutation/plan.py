@@ -121,7 +121,7 @@ class Widening:
     """A capability that a node gains."""
 
     address: Address
-    kind: Literal["sandbox", "shell", "network", "files", "secret", "unsealed", "drain"]
+    kind: Literal["sandbox", "shell", "network", "files", "secret", "unsealed", "drain", "approval"]
     detail: str
 
 

@@ -6,6 +6,7 @@ from colony.cel import CelError, CelSyntaxError, compile_expression
 from colony.model.edge import Edge
 from colony.model.edge_spec import EdgeSpec
 from colony.model.json import JsonObject
+from colony.model.node import Config
 from colony.model.violation import Violation
 from colony.routing.edges import Fired, OutEdges
 
@@ -17,6 +18,21 @@ def syntax_faults(spec: EdgeSpec) -> list[Violation]:
             compile_expression(text)
         except CelSyntaxError as error:
             faults.append(Violation("edge_schema", pointer, f"not valid CEL: {error}"))
+    return faults
+
+
+def expression_faults(config: Config) -> list[Violation]:
+    """Of `cell.order_by` and `cell.approve`. An unknown name would fail for every message."""
+    faults = []
+    for key, text in (("order_by", config.order_by), ("approve", config.approve)):
+        try:
+            flaws = [] if text is None else list(compile_expression(text).flaws)
+        except CelSyntaxError as error:
+            flaws = [str(error)]
+        if flaws:
+            # A flaw quotes a part of the text, which may then be a part of a value from `.env`.
+            cause = f": {flaws[0]}" if text == config.document["cell"][key] else ""
+            faults.append(Violation("schema", f"/cell/{key}", f"not valid CEL{cause}"))
     return faults
 
 

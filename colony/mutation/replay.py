@@ -9,12 +9,16 @@ import orjson
 from colony.model.address import Address
 from colony.model.ids import NIL
 from colony.model.json import JsonObject
-from colony.model.message import EXTERNAL, Body, Message
+from colony.model.message import EXTERNAL, Body, Message, OpenCall
+from colony.model.node import Node
+from colony.model.offers import NOTHING, Offers
 from colony.model.settings import Settings
 from colony.model.topology import Topology
 from colony.routing import Router
+from colony.routing.offers import OffersOf, declared
 
 MAX_EXAMPLES = 10
+CALLER = "its caller"  # where an answer goes
 
 _EMPTY = Body.of({"messages": []})
 
@@ -37,6 +41,7 @@ class Logged(NamedTuple):
 class _Fate(NamedTuple):
     receivers: list[tuple[str, str]]  # (path, identity): a moved cell is the same receiver
     deaths: list[str]
+    is_call: bool  # it takes a call edge of its sender
 
     def to_json(self) -> JsonObject:
         return {"to": [path for path, _ in self.receivers], "dead": self.deaths}
@@ -49,19 +54,28 @@ def replay(
     settings: Settings,
     *,
     bridged: bool = False,
+    offers_of: OffersOf = declared,
 ) -> JsonObject:
     """An emission of a cell that the plan switches off would not happen, and is not judged."""
-    old, new = (Router(t, settings, bridged=bridged, new_id=lambda: NIL) for t in (before, after))
+
+    def known(node: Node) -> Offers:
+        """A cell that has yet to say what it offers gets the benefit of the doubt."""
+        return offers if (offers := offers_of(node)).known else NOTHING
+
+    old, new = (
+        Router(topology, settings, bridged=bridged, new_id=lambda: NIL, offers_of=known)
+        for topology in (before, after)
+    )
     homes = {cell.id: cell.address for cell in after.cells() if cell.active}
     total, dying, rerouted = 0, list[JsonObject](), list[JsonObject]()
     for logged in emissions:
         total += 1
         if (sender := _heir(before, after, homes, logged)) is None:
             continue
-        was, now = (
-            _fate(old, logged, settings),
-            _fate(new, logged._replace(sender=sender), settings),
-        )
+        was, calls = _fate(old, logged, settings), tuple[OpenCall, ...]()
+        if not was.is_call and (calls := _open_call(before, logged, was)):
+            was = _fate(old, logged, settings, calls)
+        now = _fate(new, logged._replace(sender=sender), settings, calls)
         dies = len(now.deaths) > len(was.deaths) or (bool(was.receivers) and not now.receivers)
         if dies or Counter(i for _, i in was.receivers) != Counter(i for _, i in now.receivers):
             example = {"message_id": logged.message_id, "from": logged.sender, "newly_dead": dies}
@@ -90,16 +104,40 @@ def _heir(
     return address if heir and heir.active else None
 
 
-def _fate(router: Router, logged: Logged, settings: Settings) -> _Fate:
+def _open_call(topology: Topology, logged: Logged, alone: _Fate) -> tuple[OpenCall, ...]:
+    """The call that the emission was part of. The log does not say, so the edges must.
+
+    Where both plain and call edges lead in, it counts as an answer only if nothing else takes it.
+    """
+    if logged.sender == EXTERNAL:
+        return ()
+    sender = Address(logged.sender)
+    for address in (sender, *sender.ancestors()):
+        node = topology.nodes.get(address)
+        ways = [e for e in topology.edges_to(address) if not address.contains(e.source)]
+        if node and any(way.call for way in ways) and (alone.deaths or all(w.call for w in ways)):
+            hive = node.address if node.is_hive else None
+            return (OpenCall(NIL, "", sender, {}, 0, hive, node.id),)
+    return ()
+
+
+def _fate(
+    router: Router, logged: Logged, settings: Settings, calls: tuple[OpenCall, ...] = ()
+) -> _Fate:
     outside = logged.sender == EXTERNAL
     target = Address(logged.target or logged.sender)
     ttl = settings.message_default_ttl
     message = Message(
         NIL, NIL, None, logged.sender, target, None, ttl, logged.context, logged.hop, _EMPTY, 0
-    )
+    )._replace(calls=calls)
     routed = router.admit(message) if outside else router.emit(message)
     receivers: list[tuple[str, str]] = [(n.address, n.id) for _, n in routed.hops if not n.is_hive]
     receivers += [
         (m.target, m.target) for m in (*routed.requests, *routed.outputs, *routed.for_slots)
     ]
-    return _Fate(sorted(receivers), sorted(dead.cause.value for dead in routed.dead))
+    for delayed, _ in routed.delayed:
+        node = router.topology.nodes.get(delayed.target)
+        receivers.append((delayed.target, node.id if node else delayed.target))
+    receivers += [(CALLER, CALLER) for _ in routed.answers]
+    is_call = any(request.sender == logged.sender for request in routed.calls)
+    return _Fate(sorted(receivers), sorted(dead.cause.value for dead in routed.dead), is_call)

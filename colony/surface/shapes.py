@@ -72,4 +72,6 @@ EDGE = shape(
     condition=STRING,
     modifier=OBJECT,
     lane=STRING,
+    call=BOOLEAN,
+    delay_ms=INTEGER,
 )

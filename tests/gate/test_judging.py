@@ -229,3 +229,17 @@ async def test_a_way_to_a_shell_is_found_behind_a_hive_and_by_a_swap(tmp_path):
         assert "shell" not in codes(await shop.propose({"add_edges": [edge("./front", "./agent")]}))
         move = {"match": {"name": "team"}, "to": "crew", "subtree": True}
         assert "shell" not in codes(await shop.propose({"move_nodes": [move]}))
+
+
+async def test_a_trusted_agent_may_ask_for_more_approval_but_not_for_less(tmp_path):
+    def approving(value):
+        return {
+            "replace_nodes": [{"match": {"name": "good0"}, "with": {"cell": {"approve": value}}}]
+        }
+
+    async with open_shop(tmp_path) as shop:
+        await shop.earn()
+        assert (await shop.propose(approving(True)))["outcome"] == "committed"
+        held = await shop.propose(approving(None))
+        assert (held["outcome"], codes(held)) == ("held", {"approval"})
+        assert shop.runtime.topology.nodes["/good0"].config.approve == "true"

@@ -172,3 +172,14 @@ async def test_an_undo_that_cannot_be_planned_does_not_end_the_colony(tmp_path):
         await shop.use("a")
         watch = await shop.watch(done)
         assert (watch["status"], watch["undo"]) == ("failure", "failed")
+
+
+async def test_answers_count_as_routed_in_a_watch_and_in_the_replay(tmp_path):
+    called, tap = edge(".", "./a", "has(hop.lane)", call=True), edge("./a", "./out")
+    async with open_shop(tmp_path) as shop:
+        done = await shop.commit(lane("a") | {"add_edges": [called, tap]})
+        for _ in range(2):
+            await shop.colony.send(says("hi"), "/", hop={"lane": "a"})
+        assert (await shop.watch(done))["status"] == "success"
+        untapped = await shop.propose({"remove_edges": [{"match": tap}]})
+        assert codes(untapped) == set()

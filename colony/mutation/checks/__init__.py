@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterable
 
 from colony.model.violation import Violation
 from colony.mutation.change import Change
-from colony.mutation.checks import doors, drains, endpoints, headers, lane_terms, ports, stated
+from colony.mutation.checks import (
+    doors,
+    drains,
+    endpoints,
+    headers,
+    lane_terms,
+    offers,
+    ports,
+    stated,
+)
 from colony.mutation.findings import Stage
 
 _CHECKS: tuple[tuple[Stage, Callable[[Change], Iterable[Violation]]], ...] = (
@@ -14,6 +23,7 @@ _CHECKS: tuple[tuple[Stage, Callable[[Change], Iterable[Violation]]], ...] = (
     (Stage.HEADERS, headers.check),
     (Stage.REQUIRED_DRAINS, drains.check),
     (Stage.DOORS, doors.check),
+    (Stage.OFFERS, offers.check),
 )
 
 

@@ -1,5 +1,7 @@
 """A hive keeps its contract: each accepted lane has a door, each emitted lane an exit.
 
+A call edge from the hive's own path is both: the answer returns there.
+
 A new hive must also be given the lanes that it marks as required.
 """
 
@@ -26,13 +28,17 @@ def faults(topology: Topology, hive: Node) -> Iterator[str]:
     outgoing, incoming = topology.edges_from(unit), topology.edges_to(unit)
     if not outgoing and not incoming:
         return
+    calls = [e for e in outgoing if e.call and e.target != unit and unit.contains(e.target)]
     for lane in (lane for lane in boundary.accepts if not lane.at):
-        targets = (fired.edge.target for fired in probe(outgoing, {"route": lane.route}))
+        hop = {"route": lane.route}
+        if any(may_take(edge, hop) for edge in calls):
+            continue
+        targets = (fired.edge.target for fired in probe(outgoing, hop))
         if not any(target != unit and unit.contains(target) for target in targets):
             yield f"{unit} accepts '{lane.route}', but no edge takes it inside — {lane.because}"
     for lane in (lane for lane in boundary.emits if not lane.at):
         inner = (edge for edge in incoming if edge.source != unit and unit.contains(edge.source))
-        if not any(_is_exit(edge, lane) for edge in inner):
+        if not calls and not any(not edge.call and _is_exit(edge, lane) for edge in inner):
             yield f"{unit} emits '{lane.route}', but no edge brings it out — {lane.because}"
 
 

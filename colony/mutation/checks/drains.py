@@ -1,9 +1,13 @@
-"""Whoever wires a lane or port with a required drain must also take away what comes back."""
+"""Whoever wires a lane or port with a required drain must also take away what comes back.
+
+A call edge does that by itself.
+"""
 
 from collections.abc import Iterator
 
 from colony.model.address import Address
 from colony.model.boundary import LaneDrain, PortDrain
+from colony.model.edge import Edge
 from colony.model.json import JsonObject, dumps, dumps_sorted
 from colony.model.node import Node
 from colony.model.topology import Topology
@@ -35,17 +39,21 @@ def faults(topology: Topology, hive: Node) -> Iterator[str]:
             )
 
 
+def _plain_entries(topology: Topology, unit: Address, end: Address) -> list[Edge]:
+    return [e for e in topology.edges_to(end) if not (e.call or unit.contains(e.source))]
+
+
 def _lane_is_open(topology: Topology, unit: Address, drain: LaneDrain) -> bool:
-    entering = (edge for edge in topology.edges_to(unit) if not unit.contains(edge.source))
+    entering = _plain_entries(topology, unit, unit)
     leaving = (edge for edge in topology.edges_from(unit) if not unit.contains(edge.target))
     return drain.accepts in map(stated_lane, entering) and not any(
-        may_take(edge, {"route": drain.emits}) for edge in leaving
+        not edge.call and may_take(edge, {"route": drain.emits}) for edge in leaving
     )
 
 
 def _port_is_open(topology: Topology, unit: Address, drain: PortDrain) -> bool:
     port = unit.resolve(drain.port)
-    wired = any(not unit.contains(edge.source) for edge in topology.edges_to(port))
+    wired = bool(_plain_entries(topology, unit, port))
     return wired and not _leaves(topology, unit, port, drain.hop)
 
 

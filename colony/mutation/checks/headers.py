@@ -3,6 +3,8 @@
 A required hop key must come over every incoming edge, and there must be one. A required context
 key needs one backward path to where it is set. So does each context key of a lane that an edge
 states.
+
+A call edge brings the headers of a tool call and of a conversation, and an answer needs no edge.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,6 +20,8 @@ from colony.mutation.probes import label, stated_lane
 from colony.mutation.survey import survey_of
 
 _PLAIN = Modifier()
+_HOP_OF_A_CALL = ("route", "tool_name", "tool_call_id")
+_CONTEXT_OF_A_CALL = ("channel", "user_id")
 
 
 class Supply:
@@ -38,6 +42,8 @@ class Supply:
                 if key in modifier.delete_hop:
                     return edge
                 if key in dict(modifier.set_hop) or sender is None:
+                    continue
+                if edge.call and key in _HOP_OF_A_CALL:
                     continue
                 if not sender.is_hive:
                     if all(field.name != key for field in sender.config.contract.emits_hop):
@@ -70,12 +76,17 @@ class Supply:
         node = self._topology.nodes.get(address)
         if node and key in node.config.contract.ingress_context:
             return True
+        if key in _CONTEXT_OF_A_CALL and self._calls(address):
+            return True
         return any(_sets(edge, key) for edge in self._topology.edges_to(address))
+
+    def _calls(self, address: Address) -> bool:
+        return any(edge.call for edge in self._topology.edges_from(address))
 
     def cell_faults(self, cell: Node) -> Iterator[str]:
         address, contract = cell.address, cell.config.contract
         for key in (field.name for field in contract.consumes_hop if field.required):
-            if not self._topology.edges_to(address):
+            if not (self._topology.edges_to(address) or self._calls(address)):
                 yield f"{address} requires hop.{key}, but no edge leads to it"
             elif gap := self.hop_gap(address, key):
                 yield (

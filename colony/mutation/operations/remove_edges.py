@@ -24,6 +24,8 @@ class RemoveEdges:
     condition: str | None
     modifier: JsonObject | None
     default: bool | None
+    call: bool | None
+    delay_ms: int | None
 
     @classmethod
     def read(cls, entry: Reader) -> Self:
@@ -34,6 +36,8 @@ class RemoveEdges:
             match.get("condition", str),
             match.get("modifier", dict),
             match.get("default", bool),
+            match.get("call", bool),
+            match.get("delay_ms", int),
         )
 
     def apply(self, draft: Draft) -> None:
@@ -55,6 +59,8 @@ class RemoveEdges:
         return (
             self.condition in (None, edge.condition)
             and self.default in (None, edge.default)
+            and self.call in (None, edge.call)
+            and self.delay_ms in (None, edge.delay_ms)
             and modifier in (None, (edge.modifier or Modifier()).to_json())
         )
 
@@ -64,7 +70,7 @@ class RemoveEdges:
             if not is_endpoint(draft.before, end):
                 return f"match/{key}", no_node(draft.before, draft.scope, end)
         if standing := between(draft.before, source, target):
-            terms = ("condition", "modifier", "default")
+            terms = ("condition", "modifier", "default", "call", "delay_ms")
             listed = [{k: v for k, v in e.to_json().items() if k in terms} for e in standing[:5]]
             return "match", f"no edge {source} -> {target} has these terms. It has {dumps(listed)}"
         turned = " There is one the other way." if between(draft.before, target, source) else ""

@@ -17,7 +17,7 @@ from colony.model.faults import Reader
 from colony.model.json import JsonObject
 from colony.model.node import HIVE, Config, Node
 from colony.model.template import VERSION
-from colony.mutation.blueprint import is_within
+from colony.mutation.blueprint import TUNABLE, is_within
 from colony.mutation.draft import Draft
 from colony.mutation.findings import Stage
 from colony.mutation.graph import crosses
@@ -35,18 +35,24 @@ class ReplaceNode:
     name: str
     template: str | None
     params: JsonObject
+    cell: JsonObject
 
     @classmethod
     def read(cls, entry: Reader) -> Self:
         name, new = matched_name(entry), member(entry, "with")
-        new.only(("template", "params"))
-        if new.raw.get("template") is None and not new.raw.get("params"):
-            new.fault(None, "needs a template, or params to retune the node in place")
-        return cls(name, new.get("template", str), new.get("params", dict, {}))
+        new.only(("template", "params", "cell"))
+        template, cell = new.get("template", str), new.get("cell", dict, {})
+        if cell:
+            new.child("cell").only(TUNABLE)
+        if new.raw.get("template") is None and not (new.raw.get("params") or new.raw.get("cell")):
+            new.fault(None, "needs a template, or params or cell to retune the node in place")
+        if template is not None and cell:
+            new.fault("cell", "cannot go with a template. Retune in the next entry of a manifest.")
+        return cls(name, template, new.get("params", dict, {}), cell)
 
     def apply(self, draft: Draft) -> None:
         if self.template is None:
-            retune(draft, self._matched(draft), self.params)
+            retune(draft, self._matched(draft), self.params, self.cell)
             return
         parts = resolve_template(draft, self.template, "with/template")
         node = self._matched(draft)

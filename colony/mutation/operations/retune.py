@@ -1,12 +1,13 @@
-"""replace_nodes without a template: set params in place. The id and cell.db stay.
+"""replace_nodes without a template: set params and `cell` keys in place.
 
-Each value replaces that param whole. On a hive, `null` takes a declaration away.
+The id and cell.db stay. Each value replaces the old one whole. `null` takes away a key of `cell`,
+or a declaration of a hive.
 """
 
 from colony.model.faults import pointer_to
 from colony.model.json import JsonObject
 from colony.model.node import Node
-from colony.mutation.blueprint import with_params
+from colony.mutation.blueprint import block, with_params
 from colony.mutation.configs import read_config
 from colony.mutation.draft import Draft
 from colony.mutation.findings import Stage
@@ -14,9 +15,13 @@ from colony.mutation.findings import Stage
 _BOUNDARY = ("ports", "contract", "required_drains")
 
 
-def retune(draft: Draft, node: Node, params: JsonObject) -> None:
+def retune(draft: Draft, node: Node, params: JsonObject, cell: JsonObject) -> None:
     document = with_params(node.config.document, params)
-    if node.is_hive:
+    if cell:
+        keys = block(document, "cell") | cell
+        kept = {key: value for key, value in keys.items() if value is not None or key not in cell}
+        document = document | {"cell": kept}
+    if node.is_hive and params:
         for key in params:
             if key not in _BOUNDARY:
                 message = (

@@ -25,7 +25,8 @@ def warn(topology: Topology, new_edges: Sequence[Edge]) -> Iterator[PlanWarning]
 
 
 def _always_fires(edge: Edge) -> bool:
-    return edge.condition in (None, "true") and not edge.default
+    # No answer takes a call edge, and calls nest only so deep.
+    return edge.condition in (None, "true") and not (edge.default or edge.call)
 
 
 def _uncounted(edge: Edge) -> bool:

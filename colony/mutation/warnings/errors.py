@@ -25,9 +25,12 @@ def _undrained(topology: Topology, node: Node) -> bool:
     unit, failure = node.address, _failure(node)
     if failure is None or not node.active:
         return False
-    out = topology.edges_from(unit)
-    leaving = (edge for edge in out if not (node.is_hive and unit.contains(edge.target)))
-    return bool(out or topology.edges_to(unit)) and not any(_takes(e, failure) for e in leaving)
+    out, into = topology.edges_from(unit), topology.edges_to(unit)
+    leaving = [edge for edge in out if not (node.is_hive and unit.contains(edge.target))]
+    entering = [edge for edge in into if not (node.is_hive and unit.contains(edge.source))]
+    if any(edge.call for edge in (*entering, *leaving)) and all(edge.call for edge in entering):
+        return False  # its errors return to whoever called
+    return bool(out or into) and not any(not e.call and _takes(e, failure) for e in leaving)
 
 
 def _failure(node: Node) -> JsonObject | None:

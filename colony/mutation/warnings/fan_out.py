@@ -31,10 +31,16 @@ def rivals(topology: Topology, new_edges: Sequence[Edge]) -> Iterator[Rivals]:
             for other in [e for e in out if e.condition and value in e.condition]:
                 if other.id in new_ids or other.default != new.default:
                     continue
+                if new.call != other.call or (new.call and _is_offered(header, value)):
+                    continue  # a copy beside a call is meant, and an offer picks one edge
                 if value in equalities(other).get(header, ()) and _overlap(
                     new, other, header, value
                 ):
                     yield Rivals(new, other, f"{_SELECTORS[header]} '{value}'")
+
+
+def _is_offered(header: str, value: str) -> bool:
+    return header == "hop.tool_name" or value in ("tool", "model", "embeddings")
 
 
 def _overlap(one: Edge, other: Edge, header: str, value: str) -> bool:

@@ -19,7 +19,7 @@ from colony.mutation.probes import equalities, label
 
 _BODY_KEYS = ("scope", "ctx", "diff", "if_graph_version", "proposal")
 _NODE_MATCH = ("name",)
-_EDGE_MATCH = ("from", "to", "condition", "modifier", "default")
+_EDGE_MATCH = ("from", "to", "condition", "modifier", "default", "call", "delay_ms")
 # The keys of an entry, and those of its `match`.
 _ENTRY_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "add_templates": (("name", "files"), ()),

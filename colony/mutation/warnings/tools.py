@@ -1,4 +1,7 @@
-"""An edge is not a tool: a model calls only what it has a schema for, and a call needs an edge."""
+"""An edge is not a tool: a model calls only what it has a schema for, and a call needs an edge.
+
+This is about plain edges and `system.tools`. A call edge brings its schemas along.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -54,7 +57,7 @@ def warn(
 
 
 def _tools(edge: Edge) -> list[str]:
-    return sorted(equalities(edge).get("hop.tool_name", ()))
+    return [] if edge.call else sorted(equalities(edge).get("hop.tool_name", ()))
 
 
 def _is_model(topology: Topology, address: Address) -> bool:
@@ -89,7 +92,7 @@ def _routes(edge: Edge, tool: str) -> bool:
         return tool in required["hop.tool_name"]
     hop = {"route": "tool", "tool_name": tool}
     general = "tool" in required.get("hop.route", ()) or "tool_name" in (edge.condition or "")
-    return general and may_take(edge, hop)
+    return (general or edge.call) and may_take(edge, hop)
 
 
 def _seeded(build: Build) -> set[str]:

@@ -10,6 +10,7 @@ from colony.cell import Lifetime
 from colony.model.address import ROOT
 from colony.model.json import JsonObject
 from colony.model.node import Node
+from colony.model.offers import Offers, Tool
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.outlet import Outlet
@@ -29,7 +30,11 @@ class StatusReport:
         return {
             "scope": scope,
             "graph_version": topology.version,
-            "nodes": [self._cell(node) | _place(node) for node in nodes if not node.is_hive],
+            "nodes": [
+                self._cell(node) | _place(node) | self._offers(node)
+                for node in nodes
+                if not node.is_hive
+            ],
             "hives": [
                 {
                     "path": node.address,
@@ -37,6 +42,7 @@ class StatusReport:
                     "sealed": node.config.boundary.sealed,
                     "paused": not paused.isdisjoint((node.address, *node.address.ancestors())),
                     **_place(node),
+                    **self._offers(node),
                 }
                 for node in nodes
                 if node.is_hive
@@ -89,6 +95,26 @@ class StatusReport:
             "journal_fault": fault,
             "draining": self._services.tasks.draining,
         }
+
+    def offers(self, node: Node) -> Offers:
+        """Of a hive: all that its edges lead to inside it, under whatever conditions."""
+        router = self._dispatcher.router
+        if not node.is_hive:
+            return router.offers_of(node)
+        behind = [provider.offers for provider in router.offers.providers(node.address)]
+        tools: dict[str, Tool] = {}
+        for tool in (tool for offers in behind for tool in offers.tools):
+            tools.setdefault(tool.name, tool)
+        return Offers(
+            tools=tuple(tools.values()),
+            model=any(offers.model for offers in behind),
+            embeddings=any(offers.embeddings for offers in behind),
+            known=all(offers.known for offers in behind),
+        )
+
+    def _offers(self, node: Node) -> JsonObject:
+        offers = self.offers(node)
+        return {"offers": offers.to_json() | {"known": offers.known}}
 
     def _cell(self, node: Node) -> JsonObject:
         cell = self._supervisors.of(node)

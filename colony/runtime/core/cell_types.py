@@ -6,7 +6,9 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from colony.cell import Cell
+from colony.cell import Cell, Invalid
+from colony.model.node import Node
+from colony.model.offers import NOTHING, Offers
 
 
 @cache
@@ -35,3 +37,14 @@ class CellTypes(Mapping[str, type[Cell[Any]]]):
 
     def __len__(self) -> int:
         return len({*self._installed, *self._loaded})
+
+
+def configured_offers(cell_types: Mapping[str, type[Cell[Any]]], node: Node) -> Offers:
+    """What its config tells, before the cell has run."""
+    if node.is_hive or node.config.offers:
+        return node.config.offers or NOTHING
+    kind = cell_types[node.type]
+    try:
+        return kind.offers(kind.parse(node.config.params), node.address)
+    except Invalid:
+        return NOTHING

@@ -5,9 +5,10 @@ from typing import Any
 
 import trio
 
-from colony.cell import Cell, Invalid
+from colony.cell import Cell
 from colony.model.node import Node
 from colony.model.offers import NOTHING, Offers
+from colony.runtime.core.cell_types import configured_offers
 
 
 class OfferRegistry:
@@ -24,12 +25,7 @@ class OfferRegistry:
             return self._learnt[node.id]
         known = self._of_type.get(node.id)
         if known is None or known[0] is not node:
-            kind = self._cell_types[node.type]
-            try:
-                known = node, kind.offers(kind.parse(node.config.params), node.address)
-            except Invalid:
-                known = node, NOTHING
-            self._of_type[node.id] = known
+            known = self._of_type[node.id] = node, configured_offers(self._cell_types, node)
         return known[1]
 
     def learn(self, cell_id: str, offers: Offers) -> bool:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from attrs import define, evolve, field
 
-from colony.cel import CelSyntaxError, compile_expression
 from colony.cell import Invalid
 from colony.model.address import ROOT, Address
 from colony.model.config import REF, graph_edges, ignored_entries, is_ref, parse_config
@@ -26,10 +25,11 @@ from colony.model.structure import suggestion
 from colony.model.template import CONFIG
 from colony.model.topology import Topology
 from colony.model.violation import Violation
-from colony.mutation.audit import first_activity, header_locality, lanes_and_drains
+from colony.mutation.audit import first_activity, header_locality, lanes_and_drains, tool_names
 from colony.mutation.facts import Facts
 from colony.mutation.markers import grow_marker
 from colony.mutation.plan import Build, Refusal
+from colony.mutation.probes import expression_faults, syntax_faults
 from colony.runtime.disk.cell_folders import check_folder
 from colony.runtime.disk.staging import StagingArea
 from colony.storage.graph import DATABASE, StoredGraph
@@ -76,6 +76,7 @@ class TreeScan:
         topology = self._with_hive_activity(topology) if reboot else first_activity(topology)
         self._at_nodes(header_locality(topology), self.warnings if reboot else self.faults)
         self._at_nodes(lanes_and_drains(topology), self.warnings)
+        self._at_nodes(tool_names(topology, self.facts.offers), self.faults)
         return topology
 
     def _fault(self, address: Address, key: str, message: str, code: str = "schema") -> None:
@@ -173,6 +174,7 @@ class TreeScan:
                 case {"cell": {"type": str(kind)}} if kind and "${" not in kind:
                     self._check_type(address, kind)
             return None
+        self.faults.extend(in_file(file, expression_faults(config)))
         if config.type == HIVE:
             self.warnings.extend(in_file(file, ignored_entries(config)))
         elif config.type == REF:
@@ -209,7 +211,7 @@ class TreeScan:
         for node in nodes:
             for spec in graph_edges(node.config):
                 file = self.layout.config_name(node.address)
-                self.faults.extend(in_file(file, _syntax_faults(spec)))
+                self.faults.extend(in_file(file, syntax_faults(spec)))
                 edge = spec.at(node.address, new_id())
                 if edges.setdefault(edge.key, edge) is edge:
                     self._places[edge.id] = (file, dotted(spec.pointer))
@@ -222,7 +224,7 @@ class TreeScan:
 
     def _stored_edges(self) -> list[Edge]:
         for edge in self.stored.edges:
-            for found in _syntax_faults(EdgeSpec("", "", edge.condition, edge.modifier)):
+            for found in syntax_faults(EdgeSpec("", "", edge.condition, edge.modifier)):
                 key = f"edges row {edge.id}{dotted('/-' + found.pointer)[1:]}"
                 self.faults.append(Problem(DATABASE, key, found.message, found.code))
         return self.stored.edges
@@ -271,14 +273,6 @@ def _crossed(topology: Topology, hive: Address, unit: Iterable[Node]) -> bool:
         for node in unit
         for edge in (*topology.edges_from(node.address), *topology.edges_to(node.address))
     )
-
-
-def _syntax_faults(spec: EdgeSpec) -> Iterator[Violation]:
-    for pointer, text in spec.expressions():
-        try:
-            compile_expression(text)
-        except CelSyntaxError as error:
-            yield Violation("edge_schema", pointer, f"not valid CEL: {error}")
 
 
 def _clashes(staged: Path, standing: Path) -> Iterator[Path]:

@@ -116,7 +116,8 @@ class Gatekeeper(Gate):
         found = self._power(attempt, plan)
         found += findings.of_reach(plan, before, agent, store.agents)
         if self._dispatcher.last_seq:
-            found += await lost_traffic.find(services, self._recent, plan, before)
+            offers_of = self._dispatcher.router.offers_of
+            found += await lost_traffic.find(services, self._recent, plan, before, offers_of)
         target = store.sorest(findings.places(plan)) or plan.scope
         ruling = store.rule(agent, target, said, found, services.settings.gate.mode == "enforce")
         return Case(attempt.id, agent, attempt.now, plan.scope, target, said, ruling)

@@ -20,6 +20,7 @@ from colony.model.topology import Topology
 from colony.mutation.plan import Plan
 from colony.mutation.replay import Logged, replay
 from colony.routing.edges import OutEdges
+from colony.routing.offers import OffersOf
 from colony.runtime.core.services import Services
 from colony.runtime.gate.findings import Finding
 from colony.runtime.gate.recent import Recent
@@ -33,7 +34,9 @@ class _Dangers(NamedTuple):
     nodes: set[Address]  # where a message may die on arrival, or further on
 
 
-async def find(services: Services, recent: Recent, plan: Plan, before: Topology) -> list[Finding]:
+async def find(
+    services: Services, recent: Recent, plan: Plan, before: Topology, offers_of: OffersOf
+) -> list[Finding]:
     dangers = _dangers(plan, before)
     if not any(dangers):
         return []
@@ -46,7 +49,9 @@ async def find(services: Services, recent: Recent, plan: Plan, before: Topology)
 
     def deaths() -> list[Finding]:
         suspects, bridged = filter(exposed, emissions), services.options.bridged
-        replayed = replay(before, plan.topology, suspects, services.settings, bridged=bridged)
+        replayed = replay(
+            before, plan.topology, suspects, services.settings, bridged=bridged, offers_of=offers_of
+        )
         if not (dead := replayed["newly_dead"]):
             return []
         what = f"would lose traffic: {dead} of {len(emissions)} replayed messages die"
@@ -76,8 +81,8 @@ def _dangers(plan: Plan, before: Topology) -> _Dangers:
 
     for address in (*plan.deactivated, *(old for old, _ in plan.moved)):
         endanger(address)
-    for address in plan.retuned:
-        if after[address].is_hive:
+    for address, keys in plan.retuned.items():
+        if after[address].is_hive or "cell.offers" in keys:
             endanger(address)
     while waiting:
         edge = waiting.pop()

@@ -12,6 +12,7 @@ import trio
 from colony.model.json import JsonObject
 from colony.model.topology import Topology
 from colony.mutation.replay import Logged, replay
+from colony.routing.offers import OffersOf
 from colony.runtime.core.services import Services
 from colony.storage import mail
 
@@ -19,10 +20,10 @@ MAX_REPLAY = 10_000
 
 
 async def replay_recent(
-    services: Services, before: Topology, after: Topology, count: int
+    services: Services, before: Topology, after: Topology, count: int, offers_of: OffersOf
 ) -> JsonObject:
     emissions = await services.journal.read(partial(_recent, min(count, MAX_REPLAY)))
-    route = partial(replay, bridged=services.options.bridged)
+    route = partial(replay, bridged=services.options.bridged, offers_of=offers_of)
     return await trio.to_thread.run_sync(route, before, after, emissions, services.settings)
 
 

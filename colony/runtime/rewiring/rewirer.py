@@ -105,7 +105,7 @@ class Rewirer:
             shown = planned.to_json()
             if replay > 0:
                 shown["replay"] = await replay_recent(
-                    self._services, before, planned.topology, replay
+                    self._services, before, planned.topology, replay, self._offers.of
                 )
             return Verdict("valid", {"plan": shown})
         outcome = verdicts.rejected(None, planned)
@@ -313,6 +313,7 @@ class Rewirer:
             ),
             running=lambda cell_id: cell_id in cells and cells[cell_id].status == "Awake",
             failed=lambda cell_id: cell_id in cells and cells[cell_id].failed,
+            offers=self._offers.of,
         )
         try:
             return make_plan(self._dispatcher.topology, facts), env

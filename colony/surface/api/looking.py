@@ -7,6 +7,7 @@ from colony.model.address import ROOT
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
 from colony.runtime.admin import queries
 from colony.runtime.admin.query_params import INT64
+from colony.surface.api import explaining
 from colony.surface.errors import Refused
 from colony.surface.routes import READERS, Answer, Call, Routes
 from colony.surface.shapes import (
@@ -36,8 +37,18 @@ _CELL = having(
     queued=INTEGER,
 )
 _HIVE = having(path=STRING, id=STRING, active=BOOLEAN, sealed=BOOLEAN, paused=BOOLEAN)
+_TOOL = having(name=STRING, description=STRING, parameters=OBJECT, read_only=BOOLEAN)
+_OFFERING = having(
+    offers=having(
+        tools=array(_TOOL), model=BOOLEAN, embeddings=BOOLEAN, passes=BOOLEAN, known=BOOLEAN
+    )
+)
 _GRAPH = having(
-    scope=STRING, graph_version=INTEGER, nodes=array(_CELL), hives=array(_HIVE), edges=array(EDGE)
+    scope=STRING,
+    graph_version=INTEGER,
+    nodes=array({"allOf": [_CELL, _OFFERING]}),
+    hives=array({"allOf": [_HIVE, _OFFERING]}),
+    edges=array(EDGE),
 )
 _TEMPLATE = having(template_id=STRING, name=STRING, version=maybe(STRING), filesystem_path=STRING)
 _HEADERS = {"hop": maybe(OBJECT), "context": maybe(OBJECT)}
@@ -47,7 +58,7 @@ routes = Routes()
 
 @routes.get("/colony/graph", READERS, query=queries.GRAPH, reply=having(graph=_GRAPH))
 async def graph(call: Call) -> Answer:
-    """The cells, hives and edges, with the state of each cell."""
+    """The cells, hives and edges, with the state of each cell and what each node offers."""
     return await call.colony.queries.graph(call.query)
 
 
@@ -126,8 +137,12 @@ async def ledger(call: Call) -> Answer:
     reply=having(dead_letters=array(DEAD_LETTER)),
 )
 async def dead_letters(call: Call) -> Answer:
-    """The messages that died: newest first, or with `since`, oldest first."""
-    return await call.colony.queries.dead_letters(call.query)
+    """The messages that died: newest first, or with `since`, oldest first.
+
+    One with `failure` holds a cell's error, and a redrive with `input` runs that cell again.
+    """
+    listed = (await call.colony.queries.dead_letters(call.query))["dead_letters"]
+    return {"dead_letters": await call.colony.dead_letters.with_failures(listed)}
 
 
 @routes.post(
@@ -168,12 +183,13 @@ async def explain(call: Call) -> Answer:
     Give `from` with any `hop` and `context`, or the id of a `dead_letter` to take all three from.
     """
     colony, asked = call.colony, call.checked()
-    context, hop = _headers(asked)
+    (context, hop), body = _headers(asked), explaining.NO_BODY
     if "dead_letter" in asked:
         id_ = int(asked["dead_letter"])
         if (letter := (await colony.dead_letters.find([id_])).get(id_)) is None:
             raise Refused(404, "not_found", f"there is no dead letter {id_}")
         sender, context, hop = letter.stuck_at, letter.message.context, letter.message.hop
+        body = letter.message.body
     elif "from" in asked:
         sender = ROOT.resolve(asked["from"])
     else:
@@ -182,7 +198,7 @@ async def explain(call: Call) -> Answer:
         raise Refused(404, "not_found", f"there is no cell or hive at {sender}")
     edges = [
         verdict.edge.to_json() | {"fired": verdict.fired, "reason": verdict.reason}
-        for verdict in colony.dispatcher.router.explain(sender, context, hop)
+        for verdict in explaining.explain(colony.dispatcher.router, sender, context, hop, body)
     ]
     return {"from": sender, "context": context, "hop": hop, "edges": edges}
 

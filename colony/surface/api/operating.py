@@ -8,12 +8,23 @@ from colony.runtime.admin.query_params import INT64
 from colony.runtime.core.feed import Event
 from colony.surface.errors import Refused
 from colony.surface.routes import OPERATOR, Answer, Call, Routes
-from colony.surface.shapes import BOOLEAN, DEAD_LETTER, INTEGER, STRING, UUID, array, having, one_of
+from colony.surface.shapes import (
+    BOOLEAN,
+    DEAD_LETTER,
+    INTEGER,
+    STRING,
+    UUID,
+    array,
+    having,
+    one_of,
+    shape,
+)
 
 MAX_REDRIVEN = 1000
 
 _IDS = array(INTEGER | {"minimum": 0, "maximum": INT64[1]}) | {"maxItems": MAX_REDRIVEN}
-_SKIPPED = having(id=INTEGER, reason=one_of("not_found", "redacted", "body_not_kept"))
+_OF_INPUTS = ("no_failure", "input_not_kept", "already_run", "cell_gone")
+_SKIPPED = having(id=INTEGER, reason=one_of("not_found", "redacted", "body_not_kept", *_OF_INPUTS))
 _PAUSED = having(path=STRING, paused=BOOLEAN, paused_by=array(STRING))
 
 routes = Routes()
@@ -22,12 +33,17 @@ routes = Routes()
 @routes.post(
     "/colony/dead_letters/redrive",
     OPERATOR,
-    body=having(ids=_IDS),
+    body=shape(["ids"], ids=_IDS, input=BOOLEAN),
     reply=having(redriven=INTEGER, trace_ids=array(UUID), skipped=array(_SKIPPED)),
 )
 async def redrive_dead_letters(call: Call) -> Answer:
-    """Send dead letters on, once, from where they died, by today's graph and with a fresh ttl."""
-    outcome = await call.colony.dead_letters.redrive(list(map(int, call.checked()["ids"])))
+    """Send dead letters on, once, from where they died, by today's graph and with a fresh ttl.
+
+    With `input`, the cell whose error a letter holds gets the message that it failed on again.
+    """
+    asked = call.checked()
+    ids, from_input = list(map(int, asked["ids"])), asked.get("input", False)
+    outcome = await call.colony.dead_letters.redrive(ids, from_input=from_input)
     call.record("dead_letters_redriven", count=outcome["redriven"])
     return outcome
 
