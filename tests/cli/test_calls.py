@@ -76,13 +76,13 @@ def test_graph_and_explain_show_calls_delays_and_offers(shop):
 def test_a_held_call_is_shown_whole_and_decided_once(shop, decision, said, answer):
     note = "\x1b[2J" + "x" * 500
     body, who = tool_call({"amount": 70, "note": note}), {"channel": "chat:1", "user_id": "chat:al"}
-    trace = shop.daemon.post("/", body, hop=REFUND, headers=who, call=True, wait=5)["trace_id"]
+    trace = shop.daemon.post("/", body, hop=REFUND, headers=who, call=True, wait=5)["message_id"]
     listed = shop("approvals")
     assert all(words in listed for words in ("call of refund at /pay", "chat:al", '"amount": 70'))
     assert "x" * 500 in listed and "\x1b" not in listed
     held = listed.split()[0]
     assert said in shop(*decision, held)
-    shop("approve", held, code=1)
+    shop("reject" if decision == ["approve"] else "approve", held, code=1)
     assert "No call waits" in shop("approvals")
     assert answer in settled(shop, trace)
 
@@ -104,7 +104,7 @@ def test_a_failed_script_gets_its_input_again_once(shop):
     assert "Redrove 1 dead letter." in shop("redrive", "--input", 1)
     refused = shop.json("redrive", "--input", 1, 2, 3, code=1)["skipped"]
     assert [entry["reason"] for entry in refused] == ["not_found", "already_run", "no_failure"]
-    rows = shop.json("trace", sent["trace_id"])["trace"]
+    rows = shop.json("trace", sent["message_id"])["trace"]
     first, again = [row for row in rows if row["to_path"] == "/job"]
     assert all(first[key] == again[key] for key in ("headers_json", "body_payload"))
 
@@ -112,7 +112,7 @@ def test_a_failed_script_gets_its_input_again_once(shop):
 def test_two_letters_of_one_input_run_it_once(shop):
     sent = shop.daemon.post("/job", says("the work"), wait=60)
     assert shop.json("redrive", "--input", "--code", "hive_no_route")["redriven"] == 2
-    rows = shop.json("trace", sent["trace_id"])["trace"]
+    rows = shop.json("trace", sent["message_id"])["trace"]
     assert [row["to_path"] for row in rows].count("/job") == 2
 
 

@@ -69,7 +69,8 @@ async def caller(self, delivery):
 
 class Pair:
     def __init__(self, root, config, api):
-        edges = edge("./caller", "./cell", call=True), edge("./caller", "./sink")
+        reports = edge("./caller", "./sink", "hop.route == 'answer'")
+        edges = edge("./caller", "./cell", call=True), reports
         nodes = {"/": hive(*edges), "/caller": cell("caller"), "/cell": config}
         settings = {"shutdown_drain_timeout_ms": 200}
         self.root = write_tree(root, nodes | {"/sink": cell("sink")}, settings)

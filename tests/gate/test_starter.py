@@ -48,4 +48,4 @@ def test_the_commands_of_the_readme_work_across_kill_9(tmp_path):
         colony("ask", "learn lookup")
         assert "Turned down" in colony("reject", only_held(), "--reason", "no network")
         assert colony(*approvals) == "No mutation is held. No call waits.\n"
-        assert "no held mutation" in colony("approve", "nothing", code=1)
+        assert "nothing that waits" in colony("approve", "nothing", code=1)

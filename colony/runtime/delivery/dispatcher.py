@@ -68,6 +68,7 @@ class Dispatcher:
         self.requests = RequestQueues(self._waiting)
         self._slots = SlotQueues(self._waiting, settings.slot_park_max)
         self._clock = services.clock
+        self._bridged = services.options.bridged
 
     @property
     def topology(self) -> Topology:
@@ -190,6 +191,11 @@ class Dispatcher:
         waiter = calls.waiter(call.id) if call.awaited and not call.late else None
         if waiter and waiter.answer is None:
             calls.resolve(transaction, waiter, self._log_return(transaction, answer, emitted))
+        elif call.caller == EXTERNAL and self._bridged:
+            routed, output = Routed(emitted), self.router.returned(answer, ROOT, late=False)
+            routed.hops.append((output, self.topology.nodes[ROOT]))
+            routed.outputs.append(output)
+            self.record(transaction, routed)
         elif call.caller == EXTERNAL:
             self._log_return(transaction, answer, emitted)
         elif not (notice and call.awaited):
