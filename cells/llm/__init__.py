@@ -1,4 +1,4 @@
-"""`llm`: one call to an OpenAI-compatible provider for each message."""
+"""`llm`: one call to a model's provider for each message."""
 
 from cells.llm.cell import LlmCell
 

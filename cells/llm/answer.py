@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterable
 
+import orjson
 from attrs import Factory, define
 
 from cells.llm.failures import bad_reply
@@ -17,16 +18,19 @@ MARK_OPENS, MARK_CLOSES = "\ue200", "\ue201"
 _MARKS = re.compile(
     "\ue200[^\ue201]*\ue201?|[\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd]"
 )
-_TOKENS = {
-    "tokens_prompt": ("prompt_tokens", "input_tokens"),
-    "tokens_completion": ("completion_tokens", "output_tokens"),
-    "tokens_cached": (
-        "prompt_tokens_details.cached_tokens",
-        "input_tokens_details.cached_tokens",
-        "cache_read_input_tokens",
-        "prompt_cache_hit_tokens",
-    ),
+_FINISH_REASONS = {
+    word: reason
+    for reason, words in {
+        "stop": "stop eos eos_token stop_sequence end_turn",
+        "length": "length model_length max_tokens max_output_tokens model_context_window_exceeded"
+        " pause_turn max_messages reasoning_deadline_exceeded",
+        "tool_calls": "tool_calls function_call tool_use",
+        "content_filter": "content_filter content_filtered refusal safety image_safety recitation"
+        " blocklist prohibited_content spii sensitive guardrail_intervened",
+    }.items()
+    for word in words.split()
 }
+_BROKEN_OFF = re.compile("error|abort|cancel|malformed|insufficient")
 
 
 @define
@@ -52,8 +56,18 @@ class Answer:
     note: JsonObject = Factory(dict)  # what the provider wants back with the answer as a whole
 
     def __attrs_post_init__(self) -> None:
-        # Some providers say "stop" beside their calls, and no tool edge would fire.
-        if self.calls and self.finish_reason == "stop":
+        if self.finish_reason == "content_filter":
+            self.calls, self.note = [], {}
+        if not self.calls:
+            return
+        last = self.calls[-1]
+        if self.finish_reason == "length" and last.arguments == "{}":
+            last.arguments = "{"  # It was cut off before them, and must not run.
+        # Some providers say "stop" beside their calls, and no tool edge would fire. A call that
+        # is cut off needs that edge too, to get its error.
+        if self.finish_reason == "stop" or (
+            self.finish_reason == "length" and not is_object(last.arguments)
+        ):
             self.finish_reason = "tool_calls"
 
     def avoid_ids(self, taken: Iterable[str]) -> None:
@@ -89,6 +103,16 @@ def new_call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
+def finish_reason(given: Json, *, has_content: bool) -> str:
+    """A word that is missing or new is no reason to throw an answer away."""
+    word = given.lower() if isinstance(given, str) else ""
+    if word in _FINISH_REASONS:
+        return _FINISH_REASONS[word]
+    if has_content and not _BROKEN_OFF.search(word):
+        return "stop"
+    raise bad_reply(f"the reply has the unknown finish_reason {given!r}")
+
+
 def arguments_text(arguments: Json) -> str:
     """The wire wants a string of JSON. Some servers send the object, or nothing for none."""
     if arguments in (None, ""):
@@ -96,21 +120,15 @@ def arguments_text(arguments: Json) -> str:
     return arguments if isinstance(arguments, str) else dumps(arguments)
 
 
+def is_object(arguments: str) -> bool:
+    try:
+        return isinstance(orjson.loads(arguments), dict)
+    except orjson.JSONDecodeError:
+        return False
+
+
 def clean(text: str) -> str:
     return text if text.isascii() else _MARKS.sub("", text)
-
-
-def usage(document: JsonObject) -> JsonObject:
-    """The hop keys for what the provider reported. Nothing is computed."""
-    hop: JsonObject = {}
-    for key, paths in _TOKENS.items():
-        for path in paths:
-            count = member(document, "usage", *path.split("."))
-            if type(count) in (int, float) and 0 <= count < 2**53:
-                hop[key] = int(count)
-                break
-    cost = member(document, "usage", "cost")
-    return hop | {"cost": float(cost)} if type(cost) in (int, float) and cost >= 0 else hop
 
 
 def string(value: Json, *keys: str) -> str:

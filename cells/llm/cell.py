@@ -6,7 +6,6 @@ A model request over a call edge brings its whole prompt, and skips all that is 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import apsw
@@ -14,14 +13,12 @@ import orjson
 import trio
 from attrs import frozen
 
-from cells.llm import chat, embeddings, notes, responses, system
-from cells.llm.answer import Answer, string, usage
-from cells.llm.connections import Connections
+from cells.llm import catalog, notes, system
+from cells.llm.client import Client
 from cells.llm.credential import Credential
-from cells.llm.failures import Failure, bad_input, bad_reply, untranslatable
+from cells.llm.failures import Failure, bad_input, untranslatable
 from cells.llm.params import Params
-from cells.llm.prompt import Called, Prompt, Turn, read_images, read_turns, requested, with_images
-from cells.llm.provider import Exchange
+from cells.llm.prompt import Called, Prompt, read_images, read_turns, requested, with_images
 from cells.llm.report import Report
 from cells.llm.tokens import Tokens
 from colony.cell import (
@@ -29,6 +26,7 @@ from colony.cell import (
     Cell,
     Delivery,
     Emission,
+    Finding,
     Invalid,
     JsonObject,
     Lifetime,
@@ -63,7 +61,8 @@ class LlmCell(Cell[Params]):
     replay = Replay.REPEAT
     times_out = False
 
-    _connections: Connections
+    _client: Client
+    _notes: notes.Notes
     _credential: Credential[Job]
     _writing: trio.Lock
 
@@ -75,6 +74,10 @@ class LlmCell(Cell[Params]):
     def validate(cls, params: Params, directory: Path) -> None:
         if not (directory / "cell.db").exists():
             system.seed_rows(directory)
+
+    @classmethod
+    async def diagnose(cls, params: Params) -> Sequence[Finding]:
+        return await catalog.findings(params)
 
     @classmethod
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:
@@ -118,14 +121,18 @@ class LlmCell(Cell[Params]):
 
     @property
     def may_sleep(self) -> bool:
-        return not self._credential.busy
+        return not (self._credential.busy or self._client.pace.holds_back)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        self._connections, self._writing = Connections(), trio.Lock()
+        self._client, self._writing = Client(self.context), trio.Lock()
+        self._notes = notes.Notes(self.context.db)
         async with trio.open_nursery() as nursery:
             self._credential = Credential(self.context, nursery)
             task_status.started()
-            await self._connections.tend()
+            await self._client.connections.tend()
+
+    async def imported(self) -> None:
+        self._notes = notes.Notes(self.context.db)
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         body, credential, key = delivery.body, self._credential, None
@@ -145,9 +152,12 @@ class LlmCell(Cell[Params]):
             if (key := job.params.api_key or credential.key) and key not in secrets:
                 secrets.append(key)
             if job.leaves is None and delivery.message.hop["route"] == "embeddings":
-                return [await self._embed(body, job.params, key, report)]
+                vectors = await self._client.vectors(job.params, key, body.get("texts"), report)
+                return [report.success("stop", [], vectors=vectors)]
             return [await self._infer(delivery, job, key, report)]
         except Failure as failure:
+            if failure.facts.get("kind") == "rate_limited":
+                self._client.pace.throttled(failure.facts.get("retry_after_ms"))
             if failure.code == "auth" and credential.key == key:
                 credential.key = ""  # The vault may hold a newer one.
             return [report.failure(failure)]
@@ -205,87 +215,25 @@ class LlmCell(Cell[Params]):
         params, context = job.params, self.context
         if not params.model:
             raise bad_input("this llm serves only embeddings; give it a model")
-        dialect = responses if params.uses_responses else chat
         tokens = Tokens(context, delivery, report.secrets, publishes=params.stream)
-        prompt = await self._prompt(delivery.body, job)
-        body = dialect.request(params, prompt, stream=tokens.wanted)
-        members = (body | params.provider_extra).items()
-        request = orjson.dumps({name: value for name, value in members if value is not None})
-        if refusal := await context.budget.reserve():
-            raise Failure("budget_exceeded", "wire", refusal)
-        exchange = Exchange(
-            self._connections,
-            params,
-            dialect.PATH,
-            request,
-            tokens.add,
-            context.now,
-            report.secrets,
-        )
-        try:
-            document = await exchange.run(key)
-        finally:
-            report.has_streamed = tokens.has_streamed
-        # An answer that cannot be used has still been paid for.
-        report.usage = usage(document)
-        if cost := report.usage.get("cost"):
-            await context.budget.charge(cost)
-        for name, source in (("model", "model"), ("response_id", "id")):
-            if value := string(document, source):
-                report.origin[name] = report.hide(value)[:500]
-        answer = dialect.answer(document)
-        if "model" not in report.origin:
-            raise bad_reply("the reply names no model")
-        if "response_id" not in report.origin:
-            report.origin["response_id"] = new_id()
+        prompt = await self._prompt(delivery, job)
+        answer = await self._client.answer(params, key, prompt, tokens, report)
         tokens.end(answer.text or "")
         answer.avoid_ids(turn.id for turn in prompt.turns if isinstance(turn, Called))
         if job.leaves is None:
             return report.success(answer.finish_reason, answer.turns(report.hide, params.model))
-        await self._keep_notes(answer, params, report)
+        thread = notes.Thread(params.model, self.order_key(delivery.message), prompt.turns)
+        await self._notes.keep(thread, answer, report.hide)
         return report.success(answer.finish_reason, answer.turns(report.hide))
 
-    async def _embed(self, body: JsonObject, params: Params, key: str, report: Report) -> Emission:
-        context, vectors = self.context, []
-        report.origin["model"] = params.embedding_model
-        for request in embeddings.requests(params, body.get("texts")):
-            if refusal := await context.budget.reserve():
-                raise Failure("budget_exceeded", "wire", refusal)
-            content = orjson.dumps(request)
-            document = await Exchange(
-                self._connections,
-                params,
-                embeddings.PATH,
-                content,
-                lambda _: None,
-                context.now,
-                report.secrets,
-            ).run(key)
-            used = usage(document)
-            for name, count in used.items():
-                report.usage[name] = report.usage.get(name, 0) + count
-            if cost := used.get("cost"):
-                await context.budget.charge(cost)
-            vectors += embeddings.vectors(document, len(request["input"]))
-        return report.success("stop", [], vectors=vectors)
-
-    async def _prompt(self, body: JsonObject, job: Job) -> Prompt:
-        params = job.params
+    async def _prompt(self, delivery: Delivery, job: Job) -> Prompt:
+        params, body = job.params, delivery.body
         turns = read_turns(body.get("messages"), params.model)
         if (slot := body.get("attachments")) is not None:
             images = await read_images(slot, self.context, params.attachment_timeout_ms)
             turns = with_images(turns, images)
         if job.leaves is None:
-            return requested(body, turns, (responses if params.uses_responses else chat).tool)
+            return requested(body, turns)
         instructions = system.instructions(job.leaves, params.system_order)
-        return Prompt(instructions, system.tools(job.leaves), await self._with_notes(turns, params))
-
-    async def _keep_notes(self, answer: Answer, params: Params, report: Report) -> None:
-        if answer.calls:
-            keep = partial(notes.keep, model=params.model, answer=answer, hide=report.hide)
-            await self.context.db.write(keep)
-
-    async def _with_notes(self, turns: list[Turn], params: Params) -> list[Turn]:
-        if not any(isinstance(turn, Called) for turn in turns):
-            return turns
-        return await self.context.db.read(partial(notes.restore, model=params.model, turns=turns))
+        thread = notes.Thread(params.model, self.order_key(delivery.message), turns)
+        return Prompt(instructions, system.tools(job.leaves), await self._notes.restore(thread))

@@ -8,7 +8,7 @@ from itertools import groupby
 from attrs import Factory, define
 
 from cells.llm import failures
-from cells.llm.answer import Answer, Call, arguments_text, objects, string
+from cells.llm.answer import Answer, Call, arguments_text, finish_reason, objects, string
 from cells.llm.params import Params
 from cells.llm.prompt import Called, Prompt, Returned, Said
 from colony.cell import Json, JsonObject
@@ -16,32 +16,19 @@ from colony.toolkit.http import member
 
 PATH = "/chat/completions"
 
-_FINISH_REASONS = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
-    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
-    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
-    "content_filter": "content_filter",
-}
 # Providers refuse the next request of a tool loop unless these come back with the calls.
-_KEPT_OF_MESSAGE = ("reasoning_content", "reasoning_details")
+_KEPT_OF_MESSAGE = ("reasoning_content", "reasoning", "reasoning_details")
 _KEPT_OF_CALL = ("extra_content",)
 
 
-def tool(function: JsonObject) -> JsonObject:
-    return {"type": "function", "function": function}
-
-
 def request(params: Params, prompt: Prompt, *, stream: bool) -> JsonObject:
-    reasoning = params.reasoning
-    if reasoning is None and params.reasoning_effort:
-        reasoning = {"effort": params.reasoning_effort}
     body = {
         "model": params.model,
         "messages": _messages(prompt),
         "temperature": params.temperature,
         "max_tokens": params.max_tokens,
         "tools": prompt.tools or None,
-        "reasoning": reasoning,
+        "reasoning": params.reasoning_object,
     }
     if prompt.output_schema is not None:
         form = {"name": "answer", "schema": prompt.output_schema, "strict": False}
@@ -64,9 +51,7 @@ def _messages(prompt: Prompt) -> list[JsonObject]:
             case Called():
                 if not (messages and "tool_calls" in messages[-1]):
                     messages.append({"role": "assistant", "content": None, "tool_calls": []})
-                note, function = turn.note or {}, turn.function
-                if "arguments" in function:
-                    function = function | {"arguments": arguments_text(function["arguments"])}
+                note, function = turn.note or {}, turn.function | {"arguments": turn.arguments}
                 call = {"id": turn.id, "type": "function", "function": function}
                 messages[-1]["tool_calls"].append(call | _only(note, _KEPT_OF_CALL))
                 messages[-1] |= _only(note, _KEPT_OF_MESSAGE)
@@ -96,12 +81,12 @@ def answer(document: JsonObject) -> Answer:
     for holder in (document, choice):
         if holder.get("error"):
             raise failures.of_body(holder)
+    given = choice.get("finish_reason")
     if not isinstance(message := choice.get("message"), dict):
+        if given and finish_reason(given, has_content=True) == "content_filter":
+            return Answer("content_filter", [], "")
         said = failures.words(failures.error_in(document))
         raise failures.bad_reply(f"the reply has no choices[0].message{said and f': {said}'}")
-    reason = choice.get("finish_reason")
-    if not isinstance(reason, str) or reason.lower() not in _FINISH_REASONS:
-        raise failures.bad_reply(f"the reply has the unknown finish_reason {reason!r}")
     entries = message.get("tool_calls") or []
     if not isinstance(entries, list):
         raise failures.bad_reply("the reply's tool_calls is not an array")
@@ -111,8 +96,10 @@ def answer(document: JsonObject) -> Answer:
     for entry in entries:
         calls.append(Call.of(member(entry, "id"), member(entry, "function")))
         calls[-1].note = _only(entry, _KEPT_OF_CALL)
-    note = _only(message, _KEPT_OF_MESSAGE)
-    return Answer(_FINISH_REASONS[reason.lower()], calls, _text(message), note)
+    note, text = _only(message, _KEPT_OF_MESSAGE), _text(message)
+    if len(note) > 1:
+        note.pop("reasoning", None)  # It repeats what the other key says.
+    return Answer(finish_reason(given, has_content=bool(calls or text)), calls, text, note)
 
 
 def _text(message: JsonObject) -> str | None:
@@ -166,8 +153,9 @@ class Stream:
             return ""
         for entry in objects(delta, "tool_calls"):
             self._extend_call(entry)
-        if isinstance(thought := delta.get("reasoning_content"), str):
-            self._texts["reasoning_content"].append(thought)
+        for key in ("reasoning_content", "reasoning"):
+            if isinstance(thought := delta.get(key), str):
+                self._texts[key].append(thought)
         self._details += objects(delta, "reasoning_details")
         if text := _text(delta):
             self._texts["content"].append(text)

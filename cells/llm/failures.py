@@ -19,7 +19,21 @@ _BY_STATUS = {
     404: ("model_not_found", "model_not_found"),
     429: ("rate_limit", "rate_limited"),
 }
-_QUOTAS = {"usage_limit_reached": "quota_exhausted", "usage_not_included": "plan_not_included"}
+_QUOTAS = {
+    **dict.fromkeys(
+        ("usage_limit_reached", "insufficient_quota", "billing_error"), "quota_exhausted"
+    ),
+    "usage_not_included": "plan_not_included",
+}
+# An error in a stream has no status.
+_STATUS_BY_NAME = {
+    **dict.fromkeys(("usage_limit_reached", "insufficient_quota", "usage_not_included"), 429),
+    **dict.fromkeys(("server_error", "api_error"), 500),
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+_FILTERED = {"content_filter", "content_policy_violation", "image_content_policy_violation"}
+_TRY_AGAIN = re.compile(r"try again in (\d{1,6}(?:\.\d+)?) ?(ms|s)")
 _THROTTLED = re.compile("rate[ _-]limit|too many requests", re.IGNORECASE)
 # Few servers have a code for it.
 _TOO_LONG = re.compile(
@@ -79,11 +93,10 @@ def of_body(document: JsonObject) -> Failure:
     message = words(error)
     stated = (_status(error.get(key)) for key in ("code", "status", "http_status"))
     status = next(filter(None, stated), None)
-    names = [name for name in (error.get("type"), error.get("code")) if isinstance(name, str)]
-    throttled = _THROTTLED.search(message) or any(
-        "rate_limit" in name or name == "insufficient_quota" or name in _QUOTAS for name in names
-    )
-    status = status or (429 if throttled else None)
+    names = _names(error)
+    status = status or next(filter(None, map(_STATUS_BY_NAME.get, names)), None)
+    if not status and _THROTTLED.search(" ".join([message, *names])):
+        status = 429
     failure = _classified(status, status, error, "the provider reported an error", message)
     failure.facts["in_body"] = True
     return failure
@@ -113,6 +126,10 @@ def words(error: JsonObject) -> str:
     return ""
 
 
+def _names(error: JsonObject) -> list[str]:
+    return [name for name in (error.get("code"), error.get("type")) if isinstance(name, str)]
+
+
 def _classified(
     counts_as: int | None, status: int | None, error: JsonObject, detail: str, message: str
 ) -> Failure:
@@ -120,12 +137,17 @@ def _classified(
     facts: JsonObject = {"upstream_status": status, "upstream_message": message}
     if isinstance(name := error.get("code"), str):
         facts["upstream_code"] = name
-    if status == 429 and isinstance(quota := error.get("type"), str) and quota in _QUOTAS:
-        kind = _QUOTAS[quota]
+    quota = next(filter(None, map(_QUOTAS.get, _names(error))), None)
+    if quota or status == 402 or "credit balance is too low" in message:
+        kind = quota or "quota_exhausted"
         for key in ("resets_at", "plan_type"):
             if isinstance(error.get(key), int | float | str):
                 facts[key] = error[key]
-    elif code == "provider_error" and _TOO_LONG.search(f"{name} {message}"):
+    elif kind == "rate_limited" and (wait := _TRY_AGAIN.search(message)):
+        facts["retry_after_ms"] = round(float(wait[1]) * (1000 if wait[2] == "s" else 1))
+    elif _FILTERED.intersection(_names(error)):
+        kind = "content_filter"
+    elif code == "provider_error" and (status == 413 or _TOO_LONG.search(f"{name} {message}")):
         kind = "context_length_exceeded"
     elif status and 500 <= status < 600:
         kind = "transient"

@@ -1,7 +1,7 @@
 """The params of an `llm` cell."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from attrs import frozen
@@ -11,7 +11,9 @@ from colony.toolkit.bridge import duration
 from colony.toolkit.http import token_fault, url_fault
 
 API_URL = "https://api.openai.com/v1"
+ANTHROPIC_URL = "https://api.anthropic.com/v1"
 SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
+_TEMPERATURE, _MAX_TOKENS = 0.7, 4096
 
 
 def _header(doc: str, *, mutable: bool = False) -> Any:
@@ -19,8 +21,20 @@ def _header(doc: str, *, mutable: bool = False) -> Any:
 
 
 @frozen(kw_only=True)
+class Prices:
+    """For a million tokens."""
+
+    closed: ClassVar[bool] = True
+
+    input: float = param(doc="Prompt tokens.", check=at_least(0))
+    output: float = param(default=0, doc="Tokens of the answer.", check=at_least(0))
+    cache_read: float | None = param(default=None, doc="Without it, `input`.", check=at_least(0))
+    cache_write: float | None = param(default=None, doc="Without it, `input`.", check=at_least(0))
+
+
+@frozen(kw_only=True)
 class Params:
-    provider: Literal["openai"] = param(doc="The wire protocol, whoever serves it.")
+    provider: Literal["openai", "anthropic"] = param(doc="The wire protocol, whoever serves it.")
     model: str = param(
         default="",
         doc="The provider's name for it. Required unless the cell serves only embeddings.",
@@ -41,29 +55,43 @@ class Params:
     )
     base_url: str | None = param(
         default=None,
-        doc="Without it, OpenAI's. A cell that has a key refuses any change.",
+        doc="Without it, OpenAI's or Anthropic's. A cell that has a key refuses any change.",
         mutable=True,
         secret=True,
         check=url_fault,
     )
     wire_dialect: Literal["chat_completions", "responses"] | None = param(
-        default=None, doc="Without it: `chat_completions`, or `responses` under OAuth."
+        default=None,
+        doc="For `openai`. Without it: `chat_completions`, or `responses` under OAuth.",
     )
-    temperature: float | None = param(default=0.7, doc="`null` sends none.", mutable=True)
+    temperature: float | None = param(
+        default=_TEMPERATURE, doc="`null` sends none. Anthropic is never sent one.", mutable=True
+    )
     max_tokens: int | None = param(
-        default=4096, doc="`null` sends none.", mutable=True, check=at_least(0)
+        default=_MAX_TOKENS, doc="`null` sends none.", mutable=True, check=at_least(0)
     )
     reasoning_effort: str | None = param(
-        default=None, doc='Chat: sent as `"reasoning": {"effort": ...}`.', mutable=True
+        default=None, doc="How hard the model thinks, such as `low`.", mutable=True
     )
     reasoning: dict[str, Any] | None = param(
-        default=None, doc="Chat: sent as it is, in place of `reasoning_effort`.", mutable=True
+        default=None,
+        doc="Sent as `reasoning`, in place of the effort. To Anthropic, as `thinking`.",
+        mutable=True,
     )
     provider_extra: dict[str, Any] = param(
         factory=dict, doc="Laid over the request body. `null` removes a key.", mutable=True
     )
     stream: bool = param(default=False, doc="Publish the answer as it comes.", mutable=True)
     max_concurrency: int = param(default=1024, doc="Messages at once.", check=at_least(1))
+    requests_per_minute: float | None = param(
+        default=None,
+        doc="Requests start evenly, at most this often.",
+        mutable=True,
+        check=at_least(1),
+    )
+    prompt_cache: bool = param(default=True, doc="Anthropic: have the prompt cached.", mutable=True)
+    prices: Prices | None = param(default=None, doc="Of `model`, in place of the price table.")
+    embedding_prices: Prices | None = param(default=None, doc="The same for `embedding_model`.")
     http_referer: str | None = _header("The header `HTTP-Referer`.", mutable=True)
     x_title: str | None = param(
         default=None,
@@ -117,7 +145,24 @@ class Params:
 
     @property
     def endpoint(self) -> str:
-        return (self.base_url or (SUBSCRIPTION_URL if self.uses_oauth else API_URL)).rstrip("/")
+        own = ANTHROPIC_URL if self.provider == "anthropic" else API_URL
+        return (self.base_url or (SUBSCRIPTION_URL if self.uses_oauth else own)).rstrip("/")
+
+    @property
+    def reasoning_object(self) -> dict[str, Any] | None:
+        if self.reasoning is None and self.reasoning_effort:
+            return {"effort": self.reasoning_effort}
+        return self.reasoning
+
+    @cached_property
+    def chosen(self) -> frozenset[str]:
+        """The keys of a request that the user has decided on. Templates spell out the defaults."""
+        differs = {
+            "temperature": self.temperature != _TEMPERATURE,
+            "max_tokens": self.max_tokens != _MAX_TOKENS,
+            "reasoning": self.reasoning_object is not None,
+        }
+        return frozenset(filter(differs.get, differs)) | frozenset(self.provider_extra)
 
     @cached_property
     def secrets(self) -> tuple[str, ...]:
@@ -128,6 +173,14 @@ class Params:
     def __attrs_post_init__(self) -> None:
         if not (self.model or self.embedding_model):
             raise Invalid("model", "is required")
+        if self.provider == "anthropic":
+            for name in ("embedding_model", "wire_dialect"):
+                if getattr(self, name):
+                    raise Invalid(name, "works only with the provider openai")
+            if self.uses_oauth:
+                raise Invalid("auth", "must be api_key for the provider anthropic")
+            if self.max_tokens is None:
+                raise Invalid("max_tokens", "cannot be null, since Anthropic requires a limit")
         if self.embedding_model and self.uses_oauth:
             raise Invalid("embedding_model", "needs an API key; a subscription has no embeddings")
         if not self.uses_oauth:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Callable
 from contextlib import suppress
+from operator import itemgetter
 
 import orjson
 import trio
 from attrs import define, frozen
 
+from cells.llm.answer import arguments_text, is_object, string
 from cells.llm.failures import Failure, bad_input, untranslatable
 from colony.cell import CellContext, Json, JsonObject
 
 MAX_IMAGE_BYTES = 64 * 1024 * 1024
+NO_PARAMETERS: JsonObject = {"type": "object", "properties": {}}
 
 
 # A long thread makes hundreds of turns for each call, and a frozen class is slow to build.
@@ -31,6 +33,18 @@ class Called:
     function: JsonObject
     note: JsonObject | None = None
 
+    @property
+    def name(self) -> str:
+        if not (name := string(self.function, "name")):
+            raise untranslatable(f"the tool call {self.id!r} has no name")
+        return name
+
+    @property
+    def arguments(self) -> str:
+        """Always an object: servers refuse a thread in which a model once wrote anything else."""
+        text = arguments_text(self.function.get("arguments"))
+        return text if is_object(text) else "{}"
+
 
 @define
 class Returned:
@@ -44,14 +58,19 @@ Turn = Said | Called | Returned
 @frozen
 class Prompt:
     instructions: str
-    tools: list[JsonObject]  # as the dialect wants them
+    tools: list[JsonObject]  # in the form of any dialect
     turns: list[Turn]
     output_schema: JsonObject | None = None
 
 
-def requested(
-    body: JsonObject, turns: list[Turn], define_tool: Callable[[JsonObject], JsonObject]
-) -> Prompt:
+def function_of(tool: JsonObject) -> JsonObject | None:
+    """Its name, description and parameters. `None` for a tool that the provider runs itself."""
+    if isinstance(function := tool.get("function"), dict):
+        return function
+    return tool if "name" in tool and tool.get("type", "function") == "function" else None
+
+
+def requested(body: JsonObject, turns: list[Turn]) -> Prompt:
     """The prompt of a model request."""
     instructions, tools = body.get("instructions") or "", body.get("tools") or []
     if not isinstance(instructions, str):
@@ -60,7 +79,10 @@ def requested(
         raise bad_input("output_schema must be an object")
     if not isinstance(tools, list):
         raise bad_input("tools must be an array")
-    return Prompt(instructions, [define_tool(_tool(tool)) for tool in tools], turns, schema)
+    # Tools open the prompt, so another order would miss the provider's cache.
+    functions = sorted(map(_tool, tools), key=itemgetter("name"))
+    definitions = [{"type": "function", "function": function} for function in functions]
+    return Prompt(instructions, definitions, turns, schema)
 
 
 def _tool(entry: Json) -> JsonObject:
@@ -69,7 +91,7 @@ def _tool(entry: Json) -> JsonObject:
     return {
         "name": name,
         "description": entry.get("description") or "",
-        "parameters": entry.get("parameters") or {"type": "object", "properties": {}},
+        "parameters": entry.get("parameters") or NO_PARAMETERS,
     }
 
 

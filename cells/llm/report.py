@@ -9,7 +9,7 @@ from cells.llm.tokens import hide
 from colony.cell import Emission, Json, JsonObject, Stopwatch
 
 # Over a plain edge these are only the `kind`, since edges may test for the older codes.
-_CODES_OF_CALLS = ("context_length_exceeded",)
+_CODES_OF_CALLS = ("context_length_exceeded", "content_filter", "quota_exhausted")
 
 
 @define

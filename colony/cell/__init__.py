@@ -1,6 +1,6 @@
 """What a cell type is written against. See `docs/writing-a-cell-type.md`."""
 
-from colony.cell.base import Cell, Lifetime, Replay
+from colony.cell.base import Cell, Finding, Lifetime, Replay
 from colony.cell.bodies import (
     CellError,
     Stopwatch,
@@ -42,6 +42,7 @@ __all__ = [
     "Delivery",
     "Emission",
     "Erasure",
+    "Finding",
     "Invalid",
     "Json",
     "JsonObject",

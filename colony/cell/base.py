@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import apsw
 import attrs
@@ -40,6 +40,14 @@ class Replay(Enum):
     ONCE = "once"  # runs again; the cell makes its writes through `CellDb.once`
     REPEAT = "repeat"  # runs again
     ASK = "ask"  # if it had started, it becomes the dead letter `interrupted`
+
+
+@attrs.frozen
+class Finding:
+    """A line in the report of `colony doctor`."""
+
+    status: Literal["ok", "warn", "error"]
+    text: str
 
 
 class Cell(ABC, Generic[P]):
@@ -156,6 +164,14 @@ class Cell(ABC, Generic[P]):
         returns takes the place of `offers`.
         """
         return None
+
+    @classmethod
+    async def diagnose(cls, params: P) -> Sequence[Finding]:
+        """Ask the outside services that it depends on whether it can work, and change nothing.
+
+        Only `colony doctor` calls it. Limit each wait, and keep secrets out of the text.
+        """
+        return ()
 
     @classmethod
     def open_db(cls, connection: apsw.Connection, params: P) -> None:

@@ -4,10 +4,11 @@ import json
 import platform
 import resource
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
-from colony.cli.render import table
+from colony.cli.render import printable, table
 
 Finding = tuple[str, str, str]
 
@@ -16,13 +17,32 @@ _FEW_DESCRIPTORS = 1024
 
 
 @click.command("doctor")
+@click.argument("root", type=click.Path(path_type=Path), required=False)
+@click.option(
+    "--env",
+    type=click.Path(path_type=Path),
+    help="Variables for ${NAME} tokens.  [default: ROOT/.env]",
+)
+@click.option("--pass-env", metavar="NAME", multiple=True, help="Admit a variable of the process.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--colony", "kernel_only", is_flag=True, help="Check only the gate's kernel.")
 @click.option("--all", "everything", is_flag=True, help="Check everything, as is the default.")
-def command(as_json: bool, kernel_only: bool, everything: bool) -> None:
-    """Check that this host and this installation can run a colony. Exits 1 on an error."""
+def command(
+    root: Path | None,
+    env: Path | None,
+    pass_env: tuple[str, ...],
+    as_json: bool,
+    kernel_only: bool,
+    everything: bool,
+) -> None:
+    """Check that this host and this installation can run a colony. Exits 1 on an error.
+
+    The cells of the colony in ROOT, or in this folder, also ask the services that they depend on.
+    """
     parts = [_host, _cell_types, _sandbox] if everything or not kernel_only else []
     findings = [finding for part in (*parts, _kernel) for finding in part()]
+    if parts:
+        findings += _cells(root, env, pass_env)
     worst = max((status for status, _, _ in findings), key=list(_COLOURS).index)
     if as_json:
         checks = [dict(zip(("status", "name", "message"), f, strict=True)) for f in findings]
@@ -68,6 +88,28 @@ def _sandbox() -> Iterator[Finding]:
 
     for found in trio.run(probe):
         yield "ok" if found.verdict == "yes" else "warn", f"sandbox {found.part}", found.reason
+
+
+def _cells(root: Path | None, env: Path | None, pass_env: tuple[str, ...]) -> Iterator[Finding]:
+    import trio
+
+    from colony.runtime.admin.diagnosis import diagnose
+    from colony.runtime.core.cell_types import CellTypes
+    from colony.runtime.core.options import Options
+    from colony.runtime.disk.boot import BootError, check, find_layout
+
+    options = Options(root or Path(), env=env, pass_env=pass_env)
+    if root is None:
+        try:
+            find_layout(options)
+        except BootError:
+            return
+    if (topology := (report := check(options)).topology) is None:
+        cause = printable(str((report.errors or report.warnings)[0]))
+        yield "error" if root else "warn", "cells", f"not checked: {cause}"
+        return
+    for address, finding in trio.run(diagnose, topology, CellTypes()):
+        yield finding.status, address, printable(finding.text)
 
 
 def _kernel() -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from colony.cell import Cell, Emission
 from colony.runtime.core.clock import WallClock
+from tests.cells.agent_support import Shop, call_edge, tree
 from tests.support.colony import NoParams, boot, boot_cell
 from tests.support.databases import opened
 from tests.support.openai_server import openai_server
@@ -14,11 +15,13 @@ KEY = "sk-test-4f9a1c77d2"
 
 
 @asynccontextmanager
-async def llm(root, *script, contract=None, settings=None, **params):
+async def llm(root, *script, server=openai_server, contract=None, settings=None, **params):
     """Yields the colony and the provider, which says "ok" once the script has run out."""
-    async with openai_server(*script, default="ok") as model:
+    async with server(*script, default="ok") as model:
         config = cell("llm", model.params(api_key="${KEY}") | params, contract)
-        async with boot_cell(root, config, settings, {"KEY": KEY}) as colony:
+        async with boot_cell(
+            root, config, settings, {"KEY": KEY}, clock_type=HurriedClock
+        ) as colony:
             yield colony, model
 
 
@@ -84,12 +87,24 @@ async def calling(root, cells, settings=None, **options):
 
 
 @asynccontextmanager
-async def called_llm(root, *script, **params):
+async def called_llm(root, *script, server=openai_server, settings=None, **params):
     """As `llm`, but yields a `Caller` in place of the colony."""
-    async with openai_server(*script, default="ok") as model:
+    async with server(*script, default="ok") as model:
         config = cell("llm", model.params(api_key="${KEY}") | params)
-        async with calling(root, {"cell": config}) as caller:
+        async with calling(root, {"cell": config}, settings) as caller:
             yield caller, model
+
+
+@asynccontextmanager
+async def agent_on(root, model, spare=None, *, params=None, **tools):
+    """Yields a `Shop` whose agent asks an llm with the params `model`, or else `spare`."""
+    nodes, edges, params = {"/model": cell("llm", model)}, [], params or {}
+    if spare:
+        nodes["/spare"], edges = cell("llm", spare), [call_edge("agent", "spare")]
+        params |= {"fallback": "./spare"}
+    tree(root, params, tools, nodes, edges)
+    async with Shop(**tools).open(root, clock_type=HurriedClock) as shop:
+        yield shop
 
 
 def called(call_id, name="add", arguments="{}"):

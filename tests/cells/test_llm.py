@@ -112,7 +112,13 @@ async def test_what_providers_really_send_is_understood(tmp_path):
     cases = [
         ({"tool_calls": [entry("c")]}, "stop", "tool_calls", [called("c")]),
         ({"tool_calls": [entry("c", "")]}, "function_call", "tool_calls", [called("c")]),
-        ({"tool_calls": [entry("c", {})]}, "length", "length", [called("c")]),
+        ({"tool_calls": [entry("c", {})]}, "stop", "tool_calls", [called("c")]),
+        (
+            {"tool_calls": [entry("c", {"a": 1})]},
+            "length",
+            "length",
+            [called("c", "add", '{"a":1}')],
+        ),
         ({"content": "", "tool_calls": None}, "content_filter", "content_filter", said("")),
         ({"content": None}, "length", "length", []),
         ({"content": parts}, "eos", "stop", said("a")),
@@ -206,7 +212,7 @@ async def test_images_join_the_last_user_turn_or_make_one(tmp_path):
         await colony.call(says("a") | {"attachments": [attach(colony)]})
     assert model.requests[0].json["input"][0]["content"] == [
         {"type": "input_text", "text": "a"},
-        {"type": "input_image", "image_url": url},
+        {"type": "input_image", "image_url": url, "detail": "auto"},
     ]
 
     async with llm(tmp_path / "blind") as (colony, model):
@@ -306,7 +312,7 @@ async def test_a_key_added_later_does_not_follow_an_earlier_update(tmp_path):
 @pytest.mark.parametrize(
     ("params", "key"),
     [
-        ({"provider": "anthropic", "api_key": ""}, "provider"),
+        ({"provider": "gemini", "api_key": ""}, "provider"),
         ({}, "api_key"),
         ({"api_key": "hunter2\n"}, "api_key"),
         ({"api_key": "", "base_url": ""}, "base_url"),

@@ -87,7 +87,7 @@ async def test_an_error_inside_a_200_counts_as_its_status(tmp_path):
         ({"http_status": 403}, "auth", "unauthorized"),
         ({"code": 404, "message": "rate limit"}, "model_not_found", "model_not_found"),
         ({"code": 503}, "provider_error", "transient"),
-        ({"code": "insufficient_quota"}, "rate_limit", "rate_limited"),
+        ({"code": "insufficient_quota"}, "rate_limit", "quota_exhausted"),
         ({"type": "rate_limit_error"}, "rate_limit", "rate_limited"),
         ({"message": "Too Many Requests"}, "rate_limit", "rate_limited"),
         ({"code": 429, "type": "usage_not_included"}, "rate_limit", "plan_not_included"),

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cells.llm import chat, responses
-from cells.llm.answer import usage
 from cells.llm.failures import Failure
 from cells.llm.reading import Reader
+from cells.llm.spending import usage
 from colony.cell import result_turn, text_turn
 from tests.cells.llm_support import called, failure, llm
 from tests.support.daemon import serve
@@ -237,15 +237,12 @@ async def test_the_responses_request(tmp_path):
         "instructions": "Be brief.",
         "input": [
             {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "a"}]},
-            {
-                "type": "message",
-                "role": "assistant",
-                "content": [{"type": "output_text", "text": "b"}],
-            },
+            {"type": "message", "role": "assistant", "content": "b"},
             {"type": "function_call", "call_id": "c", "name": "add", "arguments": "{}"},
             {"type": "function_call_output", "call_id": "c", "output": "1"},
         ],
-        "tools": [{"type": "function", "name": "add"}],
+        "tools": [{"type": "function", "name": "add", "parameters": None, "strict": False}],
+        "reasoning": {"effort": "low"},
         "tool_choice": "auto",
         "parallel_tool_calls": False,
         "store": False,

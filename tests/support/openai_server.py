@@ -11,6 +11,7 @@ the request to any of these, or an async handler as in `tests.support.loopback`.
 rendered in the dialect of the path, and streamed if the request asks for it.
 
 Like the real service it refuses a wrong key, and tool results that do not follow their calls.
+`model.rules` adds those of one service: functions from a request's JSON to a refusal, or `None`.
 `/embeddings` answers with `model.embed(text)` for each text, and takes nothing from the script.
 `model.requests` lists all requests; each has `json`, `headers` and `path`.
 """
@@ -30,15 +31,17 @@ from attrs import Factory, define, field, frozen
 from tests.support.loopback import head, response, serve_raw
 
 MODEL = "loopback-model"
+_COMPLETION = {"id": "chatcmpl-1", "created": 1, "model": MODEL}
 
 
 @frozen
 class Reply:
     text: str | None = None
-    calls: tuple = ()  # (name, arguments) pairs; the ids are call_1, call_2 and so on per server
+    calls: tuple = ()  # (name, arguments or their raw text); the ids count from call_1
     finish_reason: str | None = None
     usage: dict = Factory(lambda: {"prompt_tokens": 11, "completion_tokens": 7})
     reasoning: str | None = None
+    commentary: str | None = None  # only in the responses dialect
 
 
 def calls(*pairs, **keys):
@@ -63,12 +66,12 @@ def streamed(*data):
 def completion(message, finish_reason="stop", **members):
     choice = {"index": 0, "message": {"role": "assistant"} | message}
     choices = [choice | {"finish_reason": finish_reason}]
-    return {"id": "chatcmpl-1", "model": MODEL, "choices": choices} | members
+    return _COMPLETION | {"object": "chat.completion", "choices": choices} | members
 
 
 def chunk(delta, finish_reason=None, **members):
     choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
-    return {"id": "chatcmpl-1", "model": MODEL, "choices": choices} | members
+    return _COMPLETION | {"object": "chat.completion.chunk", "choices": choices} | members
 
 
 def together(count, reply):
@@ -103,6 +106,8 @@ class Model:
     key: str | None = None
     url: str = ""
     requests: list = Factory(list)
+    rules: list = Factory(list)
+    listed: list = Factory(lambda: [{"id": MODEL}])  # at /models
     embed: object = word_counts
     _ids: object = field(factory=lambda: count(1), init=False)
 
@@ -114,12 +119,22 @@ class Model:
     async def answer(self, request, stream):
         if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
             return error(401, "Incorrect API key provided.", code="invalid_api_key")
+        if (request.method, request.path) == ("GET", "/v1/models"):
+            known = {"object": "model", "created": 1, "owned_by": "system"}
+            return response({"object": "list", "data": [known | entry for entry in self.listed]})
         if request.path == "/v1/embeddings":
             return _embeddings(request.json, self.embed)
         if request.path not in ("/v1/chat/completions", "/v1/responses"):
             return error(404, f"Invalid URL (POST {request.path})")
         if fault := _thread_fault(request.json.get("messages", [])):
             return error(400, fault)
+        render = _responses if request.path.endswith("/responses") else _chat
+        return await self.scripted(request, stream, render)
+
+    async def scripted(self, request, stream, render):
+        for rule in self.rules:
+            if refusal := rule(request.json):
+                return error(400, refusal) if isinstance(refusal, str) else refusal
         reply = self.script.pop(0) if self.script else self.default
         if inspect.iscoroutinefunction(reply):
             return await reply(request, stream)
@@ -129,8 +144,10 @@ class Model:
         if isinstance(reply, bytes):
             return reply
         reply = Reply(reply) if isinstance(reply, str) else reply
-        made = [(f"call_{next(self._ids)}", name, json.dumps(args)) for name, args in reply.calls]
-        render = _responses if request.path.endswith("/responses") else _chat
+        made = [
+            (f"call_{next(self._ids)}", name, args if isinstance(args, str) else json.dumps(args))
+            for name, args in reply.calls
+        ]
         return render(reply, made, request.json)
 
 
@@ -165,16 +182,22 @@ def _words(text):
     return re.findall(r"\s*\S+|\s+", text or "")
 
 
+def _with_total(usage):
+    counts = [(usage or {}).get(key) for key in ("prompt_tokens", "completion_tokens")]
+    return usage | {"total_tokens": sum(counts)} if all(type(n) is int for n in counts) else usage
+
+
 def _chat(reply, made, body):
     reason = reply.finish_reason or ("tool_calls" if made else "stop")
     thought = {"reasoning_content": reply.reasoning} if reply.reasoning else {}
+    usage = _with_total(reply.usage)
     entries = [
         {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
         for id_, name, arguments in made
     ]
     if not body.get("stream"):
         message = {"content": reply.text} | thought | ({"tool_calls": entries} if made else {})
-        return response(completion(message, reason, usage=reply.usage))
+        return response(completion(message, reason, usage=usage))
     deltas = [{"role": "assistant"} | thought, *({"content": w} for w in _words(reply.text))]
     for index, entry in enumerate(entries):
         opening = entry | {"index": index, "function": entry["function"] | {"arguments": ""}}
@@ -183,33 +206,59 @@ def _chat(reply, made, body):
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": part}}]})
     chunks = [*map(chunk, deltas), chunk({}, reason)]
     if body.get("stream_options", {}).get("include_usage"):
-        chunks.append(chunk({}, choices=[], usage=reply.usage))
+        chunks.append(chunk({}, choices=[], usage=usage))
     return streamed(*chunks, "[DONE]")
 
 
-def _responses(reply, made, body):
-    items = [
-        {"type": "function_call", "call_id": id_, "name": name, "arguments": arguments}
-        for id_, name, arguments in made
-    ]
+def _output(reply, made):
+    def message(text, **more):
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        return {
+            "type": "message",
+            "role": "assistant",
+            "status": "completed",
+            "content": content,
+        } | more
+
+    if reply.reasoning:
+        yield {"type": "reasoning", "summary": [], "encrypted_content": reply.reasoning}
+    if reply.commentary:
+        yield message(reply.commentary, phase="commentary")
     if reply.text is not None:
-        content = [{"type": "output_text", "text": reply.text}]
-        items.insert(0, {"type": "message", "role": "assistant", "content": content})
+        yield message(reply.text, phase="final_answer") if reply.commentary else message(reply.text)
+    for id_, name, arguments in made:
+        yield {"type": "function_call", "call_id": id_, "name": name, "arguments": arguments}
+
+
+def _responses(reply, made, body):
+    items = [item | {"id": f"item_{n}"} for n, item in enumerate(_output(reply, made))]
+    opened = {"id": "resp_1", "object": "response", "created_at": 1, "model": MODEL, "error": None}
+    opened |= {"status": "in_progress", "output": [], "tools": [], "tool_choice": "auto"}
+    opened["parallel_tool_calls"] = False
     names = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
-    opened = {"id": "resp_1", "model": MODEL, "status": "in_progress", "output": [], "error": None}
-    usage = {names.get(key, key): value for key, value in reply.usage.items()}
+    usage = {names.get(key, key): value for key, value in _with_total(reply.usage).items()}
+    usage.setdefault("input_tokens_details", {"cached_tokens": 0, "cache_write_tokens": 0})
+    usage.setdefault("output_tokens_details", {"reasoning_tokens": 0})
     whole = opened | {"status": "completed", "output": items, "usage": usage}
     if reply.finish_reason in ("length", "content_filter"):
         reason = reply.finish_reason.replace("length", "max_output_tokens")
         whole |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     if not body.get("stream"):
         return response(whole)
-    return streamed(
-        {"type": "response.created", "response": opened},
-        *({"type": "response.output_text.delta", "delta": w} for w in _words(reply.text)),
-        *({"type": "response.output_item.done", "item": item} for item in items),
-        {"type": f"response.{whole['status']}", "response": whole},
-    )
+    sent = [{"type": "response.created", "response": opened}]
+    for index, item in enumerate(items):
+        begun = item | {"content": []} if "content" in item else item
+        sent.append({"type": "response.output_item.added", "output_index": index, "item": begun})
+        place = {"item_id": item["id"], "output_index": index, "content_index": 0, "logprobs": []}
+        for part in item.get("content", []):
+            sent.append(
+                {"type": "response.content_part.added", "part": part | {"text": ""}} | place
+            )
+        for word in _words(item["content"][0]["text"] if "content" in item else ""):
+            sent.append({"type": "response.output_text.delta", "delta": word} | place)
+        sent.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    sent.append({"type": f"response.{whole['status']}", "response": whole})
+    return streamed(*(event | {"sequence_number": n} for n, event in enumerate(sent)))
 
 
 @asynccontextmanager
