@@ -57,7 +57,7 @@ class App:
         elif request.method not in ("GET", "HEAD"):
             await request.refuse(405, "method_not_allowed", "use GET", {"allow": "GET, HEAD"})
         elif request.path == "/ws":
-            await request.refuse(400, "bad_request", "this is a WebSocket: ask for an upgrade")
+            await self._call(request)
         elif request.path == "/info":
             await request.respond_json(200, self._board.info())
         else:
@@ -70,5 +70,8 @@ class App:
             answer = self._board.dial(session, query)
         except CallRefused as refusal:
             await request.refuse(400, "bad_request", str(refusal))
-        else:
+            return
+        if request.is_socket:
             await answer(SocketLine(await request.accept()))
+        else:
+            await request.refuse(400, "bad_request", "this is a WebSocket: ask for an upgrade")

@@ -33,6 +33,7 @@ from colony.surface.exchange import (
     turn_away,
 )
 from colony.surface.routes import Call, Reply, Route, Service
+from colony.toolkit.asgi import HTML, error_page
 
 # Each has `routes`.
 MODULES = (
@@ -157,6 +158,11 @@ class App:
     async def _no_route(self, error: HTTPException) -> Response:
         status, token = error.code or 500, error.name.lower().replace(" ", "_")
         self._service.counters.requests["none", status] += 1
+        headers = request.scope["colony.received"].headers  # type: ignore[typeddict-item]
+        if status == 404 and (
+            page := error_page(headers, status, "nothing is served at this path")
+        ):
+            return self._quart.response_class(page, status, content_type=HTML)
         detail = _SEE_LOG if status >= 500 else "/openapi.json lists every route and its methods"
         response = self._response(Reply(status, Refused(status, token, detail).to_json()))
         if isinstance(error, MethodNotAllowed):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
+from html import escape
+from http import HTTPStatus
 from re import fullmatch
 from typing import Any
 from urllib.parse import parse_qsl
@@ -21,6 +23,25 @@ TEXT = "text/plain; charset=utf-8"
 
 # A client that does not read its close frame is left to the listener, which cuts it off.
 _CLOSE_SECONDS = 1
+
+_ERROR_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>{title}</title>
+<body style="font: 17px/1.5 system-ui, sans-serif; margin: 20vh 1rem; text-align: center">
+<h1>{title}</h1>
+<p>{detail}.</p>
+"""
+
+
+def error_page(headers: Mapping[str, str], status: int, detail: str) -> str | None:
+    """For a request that asks for a page, as a browser's does. Programs get JSON."""
+    if not headers.get("accept", "").startswith("text/html"):
+        return None
+    sentence = escape(detail[:1].upper() + detail[1:])
+    return _ERROR_PAGE.format(title=f"{status} {HTTPStatus(status).phrase}", detail=sentence)
 
 
 def mount_fault(name: str) -> str | None:
@@ -85,7 +106,10 @@ class Request:
     async def refuse(
         self, status: int, error: str, detail: str, headers: Mapping[str, str] | None = None
     ) -> None:
-        """An error in the shape of the colony's own."""
+        """An error in the shape of the colony's own, or a page if a browser asks."""
+        if page := error_page(self.headers, status, detail):
+            await self.respond(status, page, HTML, headers)
+            return
         body = orjson.dumps({"error": error, "detail": detail})
         await self.respond(status, body, "application/json", headers)
 
@@ -103,16 +127,22 @@ class Socket:
         self._receive, self._send = receive, send
         self._turn = trio.StrictFIFOLock()
         self._open = True
+        self._farewell = trio.CancelScope()  # the wait for the client's answer to a close
 
     async def receive(self) -> str | bytes:
         """The next frame, or `HungUp`."""
         while self._open:
-            event = await self._receive()
+            event = await self._next()
             if event["type"] == "websocket.receive":
                 return bytes(event["bytes"]) if event.get("text") is None else str(event["text"])
-            if event["type"] == "websocket.disconnect":
-                self._open = False
         raise HungUp
+
+    async def _next(self) -> Any:
+        event = await self._receive()
+        if event["type"] == "websocket.disconnect":
+            self._open = False
+            self._farewell.cancel()
+        return event
 
     async def send(self, frame: str | bytes) -> None:
         """Waits while the client does not read. After a cancelled send, only `close` is safe."""
@@ -131,3 +161,8 @@ class Socket:
         with trio.move_on_after(_CLOSE_SECONDS, shield=True):
             async with self._turn:
                 await self._send({"type": "websocket.close", "code": code, "reason": fitting})
+            # Hanging up on a client that is still sending resets the connection, and a browser
+            # then reports 1006 in place of the code.
+            with self._farewell:
+                while True:
+                    await self._next()

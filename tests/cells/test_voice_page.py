@@ -7,6 +7,14 @@ from tests.support.voices import voice
 
 FAKE_MICROPHONE = ("--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream")
 MARKUP = "<img src=x onerror=alert(1)>"
+KEEP_SOCKET = """window.WebSocket = class extends WebSocket {
+  constructor(url) { window.socket = super(url); }
+}"""
+FLOOD = """() => (function more() {
+  if (socket.readyState !== WebSocket.OPEN) return;
+  while (socket.bufferedAmount < 200_000) socket.send(new Int16Array(320));
+  setTimeout(more);
+})()"""
 
 
 async def test_the_page_sends_the_microphone_shows_turns_and_plays_speech(tmp_path):
@@ -41,3 +49,36 @@ async def test_the_page_sends_the_microphone_shows_turns_and_plays_speech(tmp_pa
     async with voice(tmp_path, release_grace_ms=0) as v:
         await trio.to_thread.run_sync(use, str(v.http.base_url.join("/voice?session=s")))
         assert [(await v.lane("turn")).text for _ in range(2)] == [MARKUP, "while held"]
+
+
+async def test_the_page_gives_the_reason_for_an_end_and_says_what_to_do(tmp_path):
+    def connect(page):
+        page.get_by_role("button", name="Connect").click()
+        return page.get_by_role("status")
+
+    async def take_session():
+        async with v.call():
+            pass
+
+    def use(url):
+        with (
+            chromium(*FAKE_MICROPHONE) as browser,
+            visit(browser, f"{url}?session=s&mode=hold") as page,
+        ):
+            page.evaluate(f"() => {{ {KEEP_SOCKET} }}")
+            for _ in range(3):
+                expect(connect(page)).to_contain_text("Connected as s.")
+                expect(page.locator("#advice")).to_contain_text("Hold the button")
+                # Audio that the server has not read when it closes is what loses the close frame.
+                page.evaluate(FLOOD)
+                trio.from_thread.run(take_session)
+                expect(page.get_by_role("status")).to_contain_text("Disconnected")
+                assert page.get_by_role("status").inner_text() == (
+                    "Disconnected (4409): a newer connection took the session."
+                )
+                expect(page.locator("#advice")).to_contain_text("Another tab")
+            page.goto(f"{url}?session=a b")
+            expect(connect(page)).to_contain_text("refused: session must be")
+
+    async with voice(tmp_path) as v:
+        await trio.to_thread.run_sync(use, str(v.http.base_url.join("/voice")))
