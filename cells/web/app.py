@@ -1,6 +1,7 @@
 """What answers under `/<mount>`: the socket, the client's scripts, pages and assets."""
 
 from hashlib import sha256
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from attrs import frozen
 
 from cells.web.calls import calls_at
 from cells.web.connection import Connection
-from cells.web.shell import Surface
+from cells.web.shell import Surface, route_of
 from cells.web.stage import Stage
 from colony.cell import CellContext
 from colony.toolkit.asgi import HTML, Request
@@ -19,7 +20,7 @@ START_SECONDS = 2
 _SCRIPTS = {
     f"/@client/{path.name}": path.read_bytes()
     for path in Path(__file__).with_name("client").glob("*.js")
-}
+} | {"/@client/morphdom.js": files("colony.toolkit").joinpath("vendor/morphdom.js").read_bytes()}
 
 
 @frozen
@@ -54,8 +55,8 @@ class App:
         elif path == "/@client/voice":
             calls = calls_at(self.context, request.query.get("mount"))
             await request.respond_json(200, {"mounted": calls is not None})
-        elif page := site.pages.get(path):
-            html = site.drawing(path).html()
+        elif page := site.pages.get(route_of(path)):
+            html = site.drawing(page.route).html()
             document = Surface(self.context.address).document(request, page.title, html)
             await request.respond(200, document, HTML, {"cache-control": "no-store"})
         elif asset := site.assets.get(path):

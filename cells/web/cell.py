@@ -118,10 +118,11 @@ class WebCell(Cell[Params]):
         db, timeout_ms = self.context.db, self.params.external_timeout_ms
         if all(call.operation == "query" for call in calls):
             return await db.read(partial(legs.run, calls, []), timeout_ms=timeout_ms)
+        run = legs.run_atomic if delivery.body.get("atomic") is True else legs.run
         async with self._stage.changing() as changes:
 
             def work(connection: apsw.Connection) -> Json:
-                return list(map(list, legs.run(calls, changes, connection)))
+                return list(map(list, run(calls, changes, connection)))
 
             stored = await db.once(delivery, 0, work, timeout_ms=timeout_ms)
         return [Outcome(*outcome) for outcome in stored]

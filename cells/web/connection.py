@@ -7,7 +7,7 @@ import trio
 from cells.web import calls
 from cells.web.frames import Frame, Refused
 from cells.web.outbox import Outbox
-from cells.web.shell import Surface, prefix
+from cells.web.shell import Surface, prefix, route_of
 from cells.web.stage import Stage, Viewer
 from colony.cell import CellContext, Emission, Json, dumps_sorted, text_turn
 from colony.toolkit.asgi import HungUp, Request, Socket
@@ -103,7 +103,7 @@ class Connection:
         mount = f"/{self._request.mount}"
         for base in (prefix(self._request) + mount, mount):
             if f"{path}/".startswith(f"{base}/"):
-                return path.removeprefix(base) or "/"
+                return route_of(path.removeprefix(base))
         return None
 
     def _leave(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from typing import Protocol
 
+from cells.web.markup import contain
 from cells.web.rows import Component, Object
 from cells.web.template import MAX_DEPTH
 from colony.cell import JsonObject
@@ -37,6 +38,7 @@ class Drawing:
         drawn = [self._draw(child, 1) for child in children] if len(parts) > 1 else []
         if not _fits(parts, drawn):
             parts, children = [TOO_LARGE], []
+        parts = contain(parts, None, [])
         self._slots = children * (len(parts) - 1)
         self._places: dict[str, list[int]] = {}
         for place, child in enumerate(self._slots):
@@ -66,9 +68,9 @@ class Drawing:
             parts = self._parts(id_)
             below = self._children(id_) if len(parts) > 1 and depth < MAX_DEPTH else []
             drawn = [self._draw(child, depth + 1) for child in below]
-            html = self._html[id_] = (
-                "".join(drawn).join(parts) if _fits(parts, drawn) else TOO_LARGE
-            )
+            parts = contain(parts, id_, drawn)
+            html = "".join(drawn).join(parts) if _fits(parts, drawn) else TOO_LARGE
+            self._html[id_] = html
         return html
 
     def _parts(self, id_: str) -> list[str]:

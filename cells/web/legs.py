@@ -79,6 +79,20 @@ def run(legs: list[Leg], changes: list[ops.Change], connection: apsw.Connection)
     return outcomes
 
 
+def run_atomic(
+    legs: list[Leg], changes: list[ops.Change], connection: apsw.Connection
+) -> list[Outcome]:
+    """Like `run`, but one refusal undoes them all."""
+    connection.execute("SAVEPOINT calls")
+    outcomes = run(legs, changes, connection)
+    if any(outcome.error_code for outcome in outcomes):
+        connection.execute("ROLLBACK TO calls")
+        changes.clear()
+        outcomes = [outcome._replace(rows_affected=0) for outcome in outcomes]
+    connection.execute("RELEASE calls")
+    return outcomes
+
+
 def _run(leg: Leg, changes: list[ops.Change], connection: apsw.Connection, room: int) -> str:
     if leg.fault:
         raise Invalid("", leg.fault)
@@ -89,7 +103,8 @@ def _run(leg: Leg, changes: list[ops.Change], connection: apsw.Connection, room:
     if (write := ops.WRITES.get(leg.operation)) is None:
         hint = suggestion(leg.operation, [*ops.WRITES, "query"])
         raise CellError("unknown_op", f"there is no op '{leg.operation}'.{hint}")
-    changes.append(write(connection, leg.args))
+    if change := write(connection, leg.args):
+        changes.append(change)
     return "null"
 
 

@@ -41,8 +41,11 @@ class _Query:
     route: str | None = None
 
 
-def define(connection: apsw.Connection, args: JsonObject) -> Change:
-    save(connection, component := parse(Component, args))
+def define(connection: apsw.Connection, args: JsonObject) -> Change | None:
+    component = parse(Component, {key: args[key] for key in args if key != "replace"})
+    if args.get("replace") is False and find(connection, Component, component.name):
+        return None
+    save(connection, component)
     return component
 
 
@@ -117,7 +120,7 @@ def query(connection: apsw.Connection, args: JsonObject) -> JsonObject:
     return {"route": page.route, "root": page.root, "objects": list(map(attrs.asdict, objects))}
 
 
-WRITES: dict[str, Callable[[apsw.Connection, JsonObject], Change]] = {
+WRITES: dict[str, Callable[[apsw.Connection, JsonObject], Change | None]] = {
     "component.define": define,
     "object.create": create,
     "object.update": update,

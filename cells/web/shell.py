@@ -17,11 +17,18 @@ _SHELL = """<!doctype html>
 <base href="{base}/">
 <title>{title}</title>
 <style>
-body > .phx-error::after {{
-  content: "Connection lost. Reconnecting…"; position: fixed; z-index: 2147483647;
-  inset: 0 0 auto; padding: .5em; background: #9f1d1d; color: #fff; text-align: center;
-  font: 14px/1.4 system-ui, sans-serif;
+:where(body) {{ overflow-wrap: anywhere }}
+:where(pre) {{ overflow-x: auto }}
+body > .phx-error::after, .phx-alert {{
+  position: fixed; z-index: 2147483647; inset: 0 0 auto; margin: 0; padding: .5em;
+  background: #9f1d1d; color: #fff; text-align: center; font: 14px/1.4 system-ui, sans-serif;
 }}
+body > .phx-error::after {{ content: "Connection lost. Reconnecting…"; pointer-events: none }}
+.phx-alert {{ inset: auto 0 0; cursor: pointer }}
+[data-unsaved] {{ outline: 2px dashed #d99114; outline-offset: 1px }}
+[data-unsaved=refused] {{ outline: 2px solid #d43d3d }}
+[data-unsaved=sending] {{ animation: phx-patience 1s step-end }}
+@keyframes phx-patience {{ from {{ outline-color: transparent }} }}
 </style>
 <script type="module" src="{base}/@client/live.js"></script>
 </head>
@@ -69,3 +76,8 @@ def prefix(request: Request) -> str:
     plain = re.fullmatch("/[A-Za-z0-9._~/-]{0,200}", given)
     odd = given.endswith("/") or given.startswith("//") or ".." in given.split("/")
     return given if plain and not odd else ""
+
+
+def route_of(path: str) -> str:
+    """A page answers with and without a slash at the end."""
+    return path.removesuffix("/") or "/"

@@ -290,3 +290,16 @@ async def test_the_tables_have_their_documented_shape(tmp_path):
         db.execute("INSERT INTO components (name, template) VALUES ('c', 't')")
         assert db.execute("SELECT * FROM objects").get == ("o", None, "c", 0, "{}")
         assert db.execute("SELECT * FROM components").get == ("c", "t", "{}", "[]", "content")
+
+
+async def test_an_atomic_message_writes_all_or_nothing(tmp_path):
+    async with web(tmp_path, *PAGE) as site:
+        before = await site.shown()
+        good = update("a", text="new"), define("line", "<i>{{text}}</i>", "text")
+        refused = await site.colony.call(tool_call(*good, update("no")) | {"atomic": True}, "/cell")
+        assert (refused.hop["bundle_errors"], refused.hop["rows_affected"]) == (1, 0)
+        await site.do(define("line", "gone", replace=False))
+        assert await site.shown() == before
+        assert "new" not in str((await site.do({"op": "query", "id": "a"})).body)
+        await site.colony.call(tool_call(*good) | {"atomic": True}, "/cell")
+        assert "<i>new</i>" in await site.shown()

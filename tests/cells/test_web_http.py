@@ -42,7 +42,7 @@ async def test_what_is_not_served_is_refused_in_json(tmp_path):
     async with web(tmp_path, *PAGE, page("/a", "a")) as site:
         for method, path, status, code in [
             ("GET", "/web/none", 404, "not_found"),
-            ("GET", "/web/a/", 404, "not_found"),
+            ("GET", "/web/a/b/", 404, "not_found"),
             ("GET", "/web/@client/%2e%2e/cell.py", 404, "not_found"),
             ("GET", "/web/live/websocket", 400, "upgrade_required"),
             ("POST", "/web/", 405, "method_not_allowed"),

@@ -1,7 +1,11 @@
 // The `phx-*` attributes that turn what a user does into events, with LiveView's payloads.
 
-export function bind(main, push) {
+const REPEAT_MS = 1000;
+
+export function bind(main, page, sender) {
   const timers = new WeakMap();
+  const emptied = new WeakMap(); // a form -> when its submit cleared what was typed
+  let clicked;
 
   // Resolves to whether the cell took the event.
   function send(element, binding, type, value) {
@@ -9,8 +13,8 @@ export function bind(main, push) {
     const name = element.getAttribute(binding);
     const loading = `${binding}-loading`;
     element.classList.add(loading);
-    return push(name === "object:set" ? name : scope + name, value, type)
-      .then(() => true, (error) => console.warn(`The event ${name} was not taken: ${error.message}`))
+    return sender
+      .send(element, name === "object:set" ? name : scope + name, value, type)
       .finally(() => element.classList.remove(loading));
   }
 
@@ -21,10 +25,18 @@ export function bind(main, push) {
     timers.set(element, setTimeout(action, delay));
   }
 
+  const justEmptied = (form) => performance.now() - emptied.get(form) < REPEAT_MS;
+
   main.addEventListener("click", (event) => {
+    const {form, type} = event.target.closest("button, input") ?? {};
+    const submits = type === "submit" && form?.hasAttribute("phx-submit");
+    if (submits && (event.detail > 1 || justEmptied(form))) return event.preventDefault();
     const element = event.target.closest("[phx-click]");
+    if (event.detail <= 1) clicked = element;
     if (!element) return;
     if (element.getAttribute("href") === "#") event.preventDefault();
+    // The first half of a double click may have brought another row under the pointer.
+    if (element !== clicked) return;
     debounced(element, () => send(element, "phx-click", "click", valuesOf(element)));
   });
 
@@ -33,12 +45,16 @@ export function bind(main, push) {
     if (!form.hasAttribute("phx-submit") && !form.hasAttribute("phx-change")) return;
     event.preventDefault();
     if (!form.hasAttribute("phx-submit") || form.classList.contains("phx-submit-loading")) return;
+    if (justEmptied(form)) return;
     const sent = fieldsOf(form);
     const taken = await send(form, "phx-submit", "form", fieldsOf(form, event.submitter));
-    if (taken && fieldsOf(form) === sent) HTMLFormElement.prototype.reset.call(form);
+    if (!taken || fieldsOf(form) !== sent) return;
+    HTMLFormElement.prototype.reset.call(form);
+    if (fieldsOf(form) !== sent) emptied.set(form, performance.now());
   });
 
   main.addEventListener("input", ({target}) => {
+    emptied.delete(target.form);
     const element = target.closest("[phx-change]");
     if (!element) return;
     debounced(target, () => {
@@ -50,7 +66,7 @@ export function bind(main, push) {
 
   for (const [domEvent, type] of [["focusin", "focus"], ["focusout", "blur"]]) {
     main.addEventListener(domEvent, ({target}) => {
-      if (target.hasAttribute(`phx-${type}`)) send(target, `phx-${type}`, type, valuesOf(target));
+      if (!page.drawing && target.hasAttribute(`phx-${type}`)) send(target, `phx-${type}`, type, valuesOf(target));
     });
   }
 

@@ -2,7 +2,8 @@
 
 import {bind} from "./bindings.js";
 import {Link} from "./link.js";
-import {morph} from "./morph.js";
+import {Page} from "./page.js";
+import {Sender} from "./sender.js";
 import {offerTalk} from "./talk.js";
 
 const RELOAD_PAUSE_MS = 5000;
@@ -11,14 +12,15 @@ const main = document.querySelector("[data-phx-main]");
 const topic = `lv:${main.id}`;
 const link = new Link(new URL("../live/websocket?vsn=2.0.0", import.meta.url));
 const mayTalk = offerTalk(link, main);
+const page = new Page(main);
+const push = (event, value = {}, type = "hook") => link.push(topic, "event", {type, event, value});
+const sender = new Sender(push);
 let tree = null;
 let drawing = false;
 
 function draw() {
   drawing = false;
-  const fresh = document.createElement("template");
-  fresh.innerHTML = tree.s.map((text, i) => (i ? tree[i - 1] : "") + text).join("");
-  morph(main, fresh.content);
+  page.draw(tree.s.map((text, i) => (i ? tree[i - 1] : "") + text).join(""));
   mayTalk();
   main.dispatchEvent(new CustomEvent("phx:update", {bubbles: true}));
 }
@@ -56,9 +58,21 @@ link.onOpen = async () => {
   draw();
   mayTalk({again: true});
   show(true);
+  sender.resend();
 };
 link.onClose = () => show(false);
 
-window.live = {push: (event, value = {}, type = "hook") => link.push(topic, "event", {type, event, value})};
-bind(main, window.live.push);
+// The document's <base> would lead `#end` and `?page=2` to the mount. They mean this page.
+for (const type of ["click", "auxclick", "contextmenu"]) {
+  window.addEventListener(type, ({target}) => {
+    const anchor = target.closest?.(':is(a, area):is([href^="#"], [href^="?"], [href=""])');
+    if (!anchor) return;
+    const written = anchor.getAttribute("href");
+    anchor.setAttribute("href", new URL(written, location.href));
+    setTimeout(() => anchor.setAttribute("href", written));
+  });
+}
+
+window.live = {push};
+bind(main, page, sender);
 link.open();

@@ -20,6 +20,7 @@ PAGES = (
 )  # fmt: skip
 
 _STATIC = Path(__file__).with_name("static")
+_SHARED = Path(__file__).parents[2] / "toolkit/vendor"
 _IDS = {
     "trace": ("trace_id",),
     "message": ("id",),
@@ -96,4 +97,5 @@ def _read(name: str) -> tuple[bytes, str] | None:
 def _listing() -> dict[str, Path]:
     """A request picks from this, and never forms a path."""
     paths = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
-    return {path.relative_to(_STATIC).as_posix(): path for path in paths}
+    own = {path.relative_to(_STATIC).as_posix(): path for path in paths}
+    return own | {f"vendor/{path.name}": path for path in _SHARED.glob("*.js")}
