@@ -32,6 +32,10 @@ _CELL_KEYS = (
     "retry",
     "offers",
 )
+_NO_SURFACE = (
+    "meclaw has withdrawn this key and the route /surface/. Remove it, and send the page to a "
+    "cell of type web, which serves it under its params.mount."
+)
 
 
 def parse_config(document: JsonObject, env: Mapping[str, str]) -> Config:
@@ -47,7 +51,9 @@ def parse_config(document: JsonObject, env: Mapping[str, str]) -> Config:
         top.fault("cell", 'is required, like {"type": "hive"}')
         raise Faults(faults)
     cell, params = top.at(top.raw["cell"], "cell"), top.child("params")
-    cell.only(_CELL_KEYS)
+    cell.only((*_CELL_KEYS, "surface") if "surface" in cell.raw else _CELL_KEYS)
+    if "surface" in cell.raw:
+        cell.fault("surface", _NO_SURFACE)
     kind = REF if is_ref(resolved) else cell.require("type", str)
     cell.get("id", str)
     contract, boundary = Contract(), Boundary()

@@ -1,19 +1,12 @@
 """Real Chromium on real pages: Colony's own client, and the official one from npm."""
 
-import json
 import re
-from pathlib import Path
-
-import pytest
 
 from tests.cells.web_support import create, define, page, update
-from tests.support.browser import chromium, expect, visit
-from tests.support.daemon import Daemon
-from tests.support.trees import edge, tool_call, write_tree
+from tests.liveview.pages import CONNECTED, do, event, headers, use_official_client
+from tests.support.browser import expect, visit
 
-MODULES = Path(__file__).with_name("node_modules")
 MARKUP = '"><img src=x onerror="window.broken=1"><script>window.broken=1</script>'
-CONNECTED = ".phx-connected"
 
 FORM = (
     '<form phx-submit="order"><input name="id" aria-label="Dish"><button>Order</button></form>'
@@ -30,51 +23,12 @@ START = (
 )
 
 
-@pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
-    with Daemon(write_tree(tmp_path_factory.mktemp("colony"), {})) as daemon:
-        daemon.flags[-1] = daemon.api
-        nodes = [{"name": name, "template": name} for name in ("web", "display", "terminal")]
-        lanes = "hop.route in ['event', 'receipt']"
-        edges = [edge("./web", "./terminal"), edge("./display", "./terminal", lanes)]
-        verdict = daemon.mutate({"add_nodes": nodes, "add_edges": edges})
-        assert verdict["mutation"]["outcome"] == "committed", verdict
-        yield daemon
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-def headers(row):
-    return json.loads(row["headers_json"])
-
-
-def do(daemon, *ops, to="/web"):
-    answer = daemon.post(to, tool_call(*ops), wait=60)
-    hop = headers(answer["trace"][-1])["hop"]
-    assert "error_code" not in hop and not hop.get("bundle_errors"), answer
-
-
 def new_page(daemon, name):
     """Its objects are `<name>`, `<name>-list`, `<name>-a` and `<name>-b`."""
     items = [create(f"{name}-{k}", "item", f"{name}-list", key=k, text=k.upper()) for k in "ab"]
     objects = create(name, "root"), create(f"{name}-list", "list", name), *items
     do(daemon, *START, *objects, page(f"/{name}", name, title=name))
     return f"{daemon.url}/web/{name}"
-
-
-def event(daemon, name):
-    """Waits until an event of that name has reached `/terminal`, and returns its row."""
-    for _ in range(10_000):
-        for row in daemon.get("/colony/messages", to_path_prefix="/terminal", limit=1000)[
-            "messages"
-        ]:
-            if headers(row)["hop"].get("event_name") == name:
-                return row
-    pytest.fail(f"no event {name}")
 
 
 def test_two_browsers_share_a_page_and_a_diff_disturbs_nobody(browser, daemon):
@@ -186,12 +140,6 @@ def test_a_display_hands_an_event_to_the_owner_of_its_view(browser, daemon):
 
 
 def test_the_official_client_joins_a_page_and_applies_its_diffs(browser, daemon):
-    names = ("phoenix", "phoenix_live_view")
-    bundles = [MODULES / name / f"priv/static/{name}.js" for name in names]
-    if not all(bundle.exists() for bundle in bundles):
-        pytest.skip("the official client is not installed: npm install --prefix tests/liveview")
-    start = "new LiveView.LiveSocket('/web/live', Phoenix.Socket, {}).connect()"
-    script = "".join(f"{bundle.read_text()}\n;" for bundle in bundles) + start
     url, complaints = new_page(daemon, "official"), []
     do(
         daemon,
@@ -200,7 +148,7 @@ def test_the_official_client_joins_a_page_and_applies_its_diffs(browser, daemon)
     )
     with visit(browser, "about:blank") as tab:
         tab.on("console", lambda m: m.type in ("warning", "error") and complaints.append(m.text))
-        tab.route("**/live.js", lambda r: r.fulfill(body=script, content_type="text/javascript"))
+        use_official_client(tab)
         tab.goto(url)
         tab.wait_for_selector(CONNECTED)
         assert tab.evaluate("window.live") is None

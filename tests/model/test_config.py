@@ -81,6 +81,11 @@ def test_every_fault_of_a_cell_is_reported():
     }
 
 
+def test_the_key_that_meclaw_withdrew_is_refused_with_the_way_out():
+    with pytest.raises(Faults, match="cell of type web"):
+        parse_config({"cell": {"type": "code", "surface": {}}}, {})
+
+
 def test_a_hive_declares_its_boundary():
     config = parse_config(SEALED, {})
     boundary = config.boundary

@@ -171,3 +171,10 @@ def test_views_expire_in_turn_unless_they_are_renewed():
         assert shown(colony) == ["saved"]
         put("late", 1000)  # The clock is ahead of the script's, so this alarm is in the past.
         assert shown(colony) == ["saved"]
+
+
+def test_a_new_component_stays_even_if_its_view_is_refused(colony):
+    fresh = POLL | {"name": "fresh"}
+    send(colony, view("v", {"component": "nope"}, "component", components=[fresh]))
+    send(colony, view("v", {"component": "fresh", "props": {"question": "Tea?"}}, "component"))
+    assert shown(colony) == ["Tea?"]

@@ -132,7 +132,10 @@ def stage(view: Object, frame: Object, ttl_ms: int | None, first: list[Object]) 
     build(frame, version, made, {})
     expires = -int(-(time.time() + ttl_ms / 1000) // 1) if ttl_ms else None
     view |= {"version": version, "size": len(made), "expires": expires}
-    return [ask("web", {"next": "staged", **view}, first + made)]
+    # A new name is kept whatever becomes of the view. One that is in use changes only with it.
+    new = [ask("web", {"next": "discarded"}, [op | {"replace": False} for op in first])]
+    trial = ask("web", {"next": "staged", **view}, first + made) | {"atomic": True}
+    return [*new, trial] if first else [trial]
 
 
 def in_view() -> list[Object]:
