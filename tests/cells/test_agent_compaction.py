@@ -101,3 +101,18 @@ async def test_a_summary_that_fails_costs_neither_the_turn_nor_the_thread(tmp_pa
             assert (await shop.ask(str(number))).text == "ok"
     assert any(map(is_summary, shop.requests))
     assert texts(shop.requests[-1])[::2] == list("012345")
+
+
+async def test_a_late_turn_of_a_long_conversation_stores_no_more_than_an_early_one(tmp_path):
+    shop = Shop(lambda request: "ok " * 30)
+
+    async def bytes_of(turns):
+        total = "SELECT sum(length(body_payload) + length(headers)) AS bytes FROM message_log"
+        [before] = await shop.colony.rows(total)
+        for _ in range(turns):
+            await shop.ask("word " * 20)
+        return (await shop.colony.rows(total))[0]["bytes"] - (before["bytes"] or 0)
+
+    async with shop.open(tree(tmp_path, {"context_tokens": 500})):
+        _, early, _, late = [await bytes_of(turns) for turns in (7, 20, 60, 20)]
+    assert late < 1.2 * early
