@@ -10,6 +10,7 @@ from colony.cell import (
     DEFAULT_MAX_BYTES,
     CellError,
     JsonObject,
+    Power,
     ToolCell,
     ToolResult,
     ToolSpec,
@@ -17,7 +18,7 @@ from colony.cell import (
     param,
     structure,
 )
-from colony.process import Child, Output, Sandbox, SandboxError, transcript
+from colony.process import Child, Output, Sandbox, SandboxError, process_powers, transcript
 
 # The kernel takes no longer argument.
 MAX_COMMAND_BYTES = 131_071
@@ -51,6 +52,11 @@ class BashCell(ToolCell[Params]):
     params_class = Params
     operation = "bash"
     error_hop: ClassVar[JsonObject] = {"had_stderr": False}
+    harmless_params = ("max_concurrency", "external_timeout_ms", "max_bytes")
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("shell", "runs commands"), *process_powers(params.sandbox)]
 
     @classmethod
     def tool_specs(cls, params: Params) -> Sequence[ToolSpec]:

@@ -11,6 +11,7 @@ from colony.cell import (
     CellError,
     Invalid,
     JsonObject,
+    Power,
     ToolCell,
     ToolResult,
     ToolSpec,
@@ -97,6 +98,11 @@ _TOOLS = (
 class EditCell(ToolCell[WorkspaceParams]):
     params_class = WorkspaceParams
     operation = "unknown"
+    harmless_params = ("max_concurrency",)
+
+    @classmethod
+    def powers(cls, params: WorkspaceParams) -> list[Power]:
+        return [Power("files", "reaches the files under its base_path")]
 
     @classmethod
     def validate(cls, params: WorkspaceParams, directory: Path) -> None:

@@ -16,6 +16,7 @@ from colony.cell import (
     Invalid,
     Json,
     JsonObject,
+    Power,
     Replay,
     ToolCell,
     ToolResult,
@@ -68,6 +69,11 @@ _TOOLS = (
 class FileCell(ToolCell[WorkspaceParams]):
     params_class = WorkspaceParams
     operation = "unknown"
+    harmless_params = ("max_concurrency",)
+
+    @classmethod
+    def powers(cls, params: WorkspaceParams) -> list[Power]:
+        return [Power("files", "reaches the files under its base_path")]
 
     @classmethod
     def validate(cls, params: WorkspaceParams, directory: Path) -> None:

@@ -27,6 +27,7 @@ from colony.cell import (
     Lifetime,
     Message,
     Offers,
+    Power,
     Replay,
     Tool,
     arguments,
@@ -52,10 +53,24 @@ class AgentCell(Cell[Params]):
     lifetime = Lifetime.STATEFUL
     replay = Replay.ONCE
     times_out = False
+    harmless_params = (
+        "instructions",
+        "description",
+        "max_rounds",
+        "tool_timeout_ms",
+        "context_tokens",
+        "fallback",
+        "output_schema",
+        "max_concurrency",
+    )
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         self._threads = Threads(context.db)
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return []
 
     @classmethod
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:

@@ -17,6 +17,7 @@ from colony.cell import (
     Delivery,
     Emission,
     Invalid,
+    Power,
     Replay,
     Stopwatch,
     at_least,
@@ -24,7 +25,7 @@ from colony.cell import (
     param,
     result_turn,
 )
-from colony.process import Sandbox, SandboxError
+from colony.process import Sandbox, SandboxError, process_powers
 
 LOGGED_STDERR_BYTES = 8192
 
@@ -61,10 +62,20 @@ class CodeCell(Cell[Params]):
     params_class = Params
     replay = Replay.REPEAT
     checks_emits = True
+    harmless_params = ("runner", "runner_mode", "max_concurrency", "external_timeout_ms")
+    code_params = ("script_inline",)
+    open_params = True
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         self._visible_params = orjson.Fragment(orjson.dumps(visible(context.raw_params)))
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        powers = process_powers(params.sandbox)
+        if params.script_path:
+            powers.append(Power("files", "runs the file at its script_path", acts=False))
+        return powers
 
     @property
     def concurrency(self) -> int:

@@ -21,6 +21,7 @@ from colony.cell import (
     JsonObject,
     Lifetime,
     Offers,
+    Power,
     QueryTimeout,
     Replay,
     ToolSpec,
@@ -33,6 +34,7 @@ from colony.cell import (
     text_turn,
     turns,
 )
+from colony.process import process_powers
 from colony.toolkit.bridge import apply_update, named_call
 
 CALLS: dict[str, type[About]] = {
@@ -59,6 +61,12 @@ class HarnessCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ASK
+    harmless_params = (
+        "startup_timeout_ms",
+        "external_timeout_ms",
+        "kill_grace_ms",
+        "query_timeout_ms",
+    )
 
     _nursery: trio.Nursery
 
@@ -67,6 +75,14 @@ class HarnessCell(Cell[Params]):
         self._task: Task | None = None
         # A cancellation and the task's own end must not write over each other.
         self._ending = trio.Lock()
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [
+            Power("shell", "runs commands"),
+            Power("files", "reaches the files under its workspace_root"),
+            *process_powers(params.sandbox),
+        ]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

@@ -32,6 +32,7 @@ from colony.cell import (
     Lifetime,
     Message,
     Offers,
+    Power,
     Replay,
     Retry,
     dumps,
@@ -60,11 +61,29 @@ class LlmCell(Cell[Params]):
     lifetime = Lifetime.STATEFUL
     replay = Replay.REPEAT
     times_out = False
+    harmless_params = (
+        "model",
+        "temperature",
+        "max_tokens",
+        "reasoning_effort",
+        "stream",
+        "max_concurrency",
+        "external_timeout_ms",
+        "attachment_timeout_ms",
+        "credential_wait_ms",
+    )
 
     _client: Client
     _notes: notes.Notes
     _credential: Credential[Job]
     _writing: trio.Lock
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        powers = [Power("network", "reaches the network", acts=False)]
+        if params.auth_ref or params.credential_grant_id:
+            powers.append(Power("secret", "signs in with a stored credential", acts=False))
+        return powers
 
     @classmethod
     def offers(cls, params: Params, address: Address) -> Offers:

@@ -21,6 +21,7 @@ from colony.cell import (
     Lifetime,
     Message,
     Offers,
+    Power,
     Replay,
     Stopwatch,
     arguments,
@@ -30,6 +31,7 @@ from colony.cell import (
     structure,
     turns,
 )
+from colony.process import process_powers
 from colony.toolkit.backoff import Outage
 from colony.toolkit.bridge import apply_update, named_call
 
@@ -41,10 +43,24 @@ class McpCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ASK
+    harmless_params = (
+        "tool_format",
+        "max_concurrency",
+        "external_timeout_ms",
+        "query_timeout_ms",
+        "kill_grace_ms",
+    )
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         self._link = Link(lambda: self.params, context)
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        tools = Power("tool", "calls the tools of an MCP server")
+        if params.command:
+            return [tools, *process_powers(params.sandbox)]
+        return [tools, Power("network", "reaches the network")] if params.has_server else []
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

@@ -21,6 +21,7 @@ from colony.cell import (
     Json,
     JsonObject,
     Lifetime,
+    Power,
     QueryTimeout,
     Replay,
     Role,
@@ -42,6 +43,14 @@ class ProxyCell(Cell[Params]):
     params_variants: ClassVar[dict[str, type]] = {"telegram": TelegramParams, "slack": SlackParams}
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ASK
+    harmless_params = (
+        "query_timeout_ms",
+        "long_poll_request_secs",
+        "long_poll_timeout_ms",
+        "send_timeout_ms",
+        "connect_timeout_ms",
+        "idle_timeout_ms",
+    )
 
     _platform: Platform[Any]
 
@@ -49,6 +58,10 @@ class ProxyCell(Cell[Params]):
         super().__init__(params, context)
         self._receiving = trio.CancelScope()
         self._quiet_until: dict[Json, float] = {}
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("network", "reaches the network")]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

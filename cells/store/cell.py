@@ -21,6 +21,7 @@ from colony.cell import (
     JsonObject,
     Lifetime,
     Offers,
+    Power,
     Replay,
     Stopwatch,
     ToolSpec,
@@ -39,6 +40,11 @@ class StoreCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.STATEFUL
     replay = Replay.ONCE
+    harmless_params = ("schema", "fts", "canonical", "query_timeout_ms")
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return []
 
     @classmethod
     def validate(cls, params: Params, directory: Path) -> None:

@@ -30,10 +30,12 @@ from colony.cell import (
     JsonObject,
     Lifetime,
     Offers,
+    Power,
     Replay,
     structure,
 )
 from colony.jetstream import missing_extra
+from colony.process import process_powers
 from colony.toolkit.bridge import apply_update
 
 
@@ -50,6 +52,14 @@ class SubcolonyCell(Cell[Params]):
     params_variants: ClassVar[dict[str, type]] = {"stdio": ChildParams, "nats": RemoteParams}
     lifetime = Lifetime.LONG_RUNNING
     resumes_itself = True
+    harmless_params = (
+        "max_in_flight",
+        "request_timeout_ms",
+        "external_timeout_ms",
+        "query_timeout_ms",
+        "boot_timeout_ms",
+        "kill_grace_ms",
+    )
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
@@ -59,6 +69,13 @@ class SubcolonyCell(Cell[Params]):
         self._noticed: set[str] = set()  # the calls that had a notice before this instance began
         self._room = trio.Semaphore(params.max_in_flight)
         self._answers: dict[Delivery, Emission] = {}
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        other = Power("tool", "can use all that another colony can")
+        if isinstance(params, ChildParams):
+            return [other, *process_powers(None)]
+        return [other, Power("network", "reaches the network")]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

@@ -30,6 +30,7 @@ from colony.cell import (
     JsonObject,
     Lifetime,
     Offers,
+    Power,
     QueryTimeout,
     Replay,
     arguments,
@@ -91,12 +92,17 @@ class TimerCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ONCE
+    harmless_params = ("query_timeout_ms", "max_reminder_days")
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         self._plan: dict[str, Planned] = {}
         self._planning = trio.Lock()  # held from a change of the rows to the same change of `_plan`
         self._nap = trio.CancelScope()
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return []
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

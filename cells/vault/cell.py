@@ -26,6 +26,7 @@ from colony.cell import (
     Emission,
     JsonObject,
     Lifetime,
+    Power,
     Stopwatch,
     dumps_sorted,
     result_turn,
@@ -51,11 +52,16 @@ class VaultCell(Cell[Params]):
     lifetime = Lifetime.STATEFUL
     guarded = True
     command_line = Commands
+    harmless_params = ("external_timeout_ms",)
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         self._key: Key | None = None
         self._locks_at = math.inf
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("secret", "keeps secrets")]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

@@ -25,6 +25,7 @@ from colony.cell import (
     JsonObject,
     Lifetime,
     Mount,
+    Power,
     Replay,
     structure,
 )
@@ -35,6 +36,17 @@ LONGEST_SPEECH = 50_000
 
 class VoiceCell(Cell[Params]):
     params_class = Params
+    harmless_params = (
+        "default_mode",
+        "barge_in",
+        "emit_partials",
+        "emit_speak_end",
+        "speak_plain",
+        "release_grace_ms",
+        "audio_out_frame_ms",
+        "external_timeout_ms",
+        "provider_idle_timeout_ms",
+    )
     params_variants: ClassVar[dict[str, type]] = {
         f"{side}: {name}": kind
         for side, kinds in (("stt", LISTENERS), ("tts", SPEAKERS))
@@ -45,6 +57,10 @@ class VoiceCell(Cell[Params]):
     replay = Replay.ASK
 
     _board: Switchboard
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("network", "reaches the network")]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

@@ -24,6 +24,7 @@ from colony.cell import (
     JsonObject,
     Lifetime,
     Mount,
+    Power,
     QueryTimeout,
     Replay,
     Stopwatch,
@@ -60,10 +61,15 @@ class WebCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ONCE
+    harmless_params = ("external_timeout_ms",)
 
     def __init__(self, params: Params, context: CellContext) -> None:
         super().__init__(params, context)
         self._stage = Stage(context, params.external_timeout_ms)
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("network", "reaches the network")]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:

@@ -14,6 +14,7 @@ from colony.cell import (
     CellError,
     Invalid,
     JsonObject,
+    Power,
     Replay,
     ToolCell,
     ToolResult,
@@ -60,6 +61,14 @@ class WebFetchCell(ToolCell[Params]):
     params_class = Params
     operation = "web_fetch"
     replay = Replay.REPEAT
+    harmless_params = ("max_concurrency", "external_timeout_ms", "max_bytes")
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        powers = [Power("network", "reaches the network")]
+        if params.allow_private_networks:
+            powers.append(Power("network", "reaches private networks"))
+        return powers
 
     @classmethod
     def tool_specs(cls, params: Params) -> Sequence[ToolSpec]:

@@ -15,6 +15,7 @@ from colony.cell import (
     Invalid,
     Json,
     JsonObject,
+    Power,
     Replay,
     ToolCell,
     ToolResult,
@@ -84,6 +85,11 @@ class WebSearchCell(ToolCell[Params]):
     params_class = Params
     operation = "web_search"
     replay = Replay.REPEAT
+    harmless_params = ("max_results", "max_bytes", "max_concurrency", "external_timeout_ms")
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("network", "reaches the network", acts=False)]
 
     @classmethod
     def tool_specs(cls, params: Params) -> Sequence[ToolSpec]:

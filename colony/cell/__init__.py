@@ -23,6 +23,7 @@ from colony.model.json import Json, JsonObject, dumps, dumps_sorted, is_storable
 from colony.model.message import Emission, Message, Role
 from colony.model.offers import Available, Offers, Tool
 from colony.model.params import at_least, between, not_empty, param
+from colony.model.powers import Power
 from colony.model.redaction import redact, secrets_in
 from colony.model.retry import Retry
 from colony.model.structure import Invalid, structure, suggestion
@@ -50,6 +51,7 @@ __all__ = [
     "Message",
     "Mount",
     "Offers",
+    "Power",
     "QueryTimeout",
     "Replay",
     "Retry",

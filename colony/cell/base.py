@@ -19,6 +19,7 @@ from colony.model.address import Address
 from colony.model.json import Json, JsonObject, dumps
 from colony.model.message import Emission, Message
 from colony.model.offers import NOTHING, Offers
+from colony.model.powers import Power
 from colony.model.retry import Retry
 from colony.model.structure import Invalid, structure
 
@@ -68,6 +69,12 @@ class Cell(ABC, Generic[P]):
     resumes_itself: ClassVar[bool] = False
     # False if all that it waits for has a limit of its own, so the default timeout is not needed.
     times_out: ClassVar[bool] = True
+    # A trusted agent may change these without a person. The gate holds a change of any other.
+    harmless_params: ClassVar[tuple[str, ...]] = ()
+    # These hold code. They are harmless only in a cell that has no power and leads to none.
+    code_params: ClassVar[tuple[str, ...]] = ()
+    # It hands params that its class does not name on to the user's code, so none is a mistake.
+    open_params: ClassVar[bool] = False
 
     def __init__(self, params: P, context: CellContext) -> None:
         self.params = params
@@ -146,6 +153,14 @@ class Cell(ABC, Generic[P]):
     def validate(cls, params: P, directory: Path) -> None:
         """Raise `Invalid` if the cell could not start from this folder. May read, never writes."""
         return
+
+    @classmethod
+    def powers(cls, params: P) -> Sequence[Power] | None:
+        """What it can do beyond its own `cell.db` and its edges. Touches nothing outside.
+
+        An empty list promises that it has no other effect. `None` counts as every power.
+        """
+        return None
 
     @classmethod
     def offers(cls, params: P, address: Address) -> Offers:

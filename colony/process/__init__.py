@@ -8,6 +8,7 @@ from colony.process.dialogue import Frames, LastWords, start_failure
 from colony.process.json_lines import MAX_LINE_BYTES
 from colony.process.output import Output, transcript
 from colony.process.sandbox import Sandbox, SandboxError
+from colony.process.sandbox.profile import process_powers
 from colony.process.sandbox.steps import Plan
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Plan",
     "Sandbox",
     "SandboxError",
+    "process_powers",
     "start_failure",
     "to_the_end",
     "transcript",

@@ -20,6 +20,11 @@ class CounterCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.STATEFUL
     replay = Replay.ONCE
+    harmless_params = ("limit",)
+
+    @classmethod
+    def powers(cls, params: Params) -> tuple[()]:
+        return ()  # It touches nothing but its own cell.db.
 
     @classmethod
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:

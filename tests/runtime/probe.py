@@ -13,6 +13,7 @@ async def echo(self, delivery):
 
 def probe_type(handle=echo, **members):
     defaults = {"params_class": NoParams, "replay": Replay.REPEAT, "lifetime": Lifetime.STATEFUL}
+    defaults["powers"] = classmethod(lambda cls, params: [])
     return type("Probe", (Cell,), {**defaults, "handle": handle, **members})
 
 

@@ -63,6 +63,7 @@ class Running:
         class Sink(Cell):
             params_class = NoParams
             replay = Replay.REPEAT
+            powers = classmethod(lambda cls, params: [])
 
             async def handle(self, delivery):
                 heard = Heard(delivery.message, delivery.body)

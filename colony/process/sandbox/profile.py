@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from attrs import astuple, frozen
+from attrs import asdict, astuple, frozen
 
 from colony.model.json import Json
 from colony.model.params import at_least, param
+from colony.model.powers import Power
 from colony.model.structure import Invalid, structure
 
 Verdict = Literal["deny", "allow"]
@@ -78,3 +79,21 @@ class Sandbox:
     @property
     def restricted(self) -> bool:
         return self.trust == "restricted"
+
+
+def process_powers(sandbox: Sandbox | None) -> list[Power]:
+    """For `Cell.powers`: what a child process can do under this sandbox."""
+    if sandbox is None or not sandbox.restricted:
+        return [Power("sandbox", "runs without a sandbox")]
+    powers, files = [], sandbox.filesystem
+    if sandbox.network == "allow":
+        powers.append(Power("network", "has the network in its sandbox"))
+    if files is None:
+        powers.append(Power("sandbox", "has no file rules in its sandbox"))
+    if files and files.read:
+        powers.append(Power("sandbox", "may read more files in its sandbox", acts=False))
+    if files and files.write:
+        powers.append(Power("sandbox", "may write more files in its sandbox"))
+    rules = asdict(sandbox.syscalls) if sandbox.syscalls else {}
+    allowed = (group for group, rule in rules.items() if rule == "allow")
+    return powers + [Power("sandbox", f"is allowed {group} in its sandbox") for group in allowed]

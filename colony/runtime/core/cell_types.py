@@ -6,9 +6,12 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from colony.cell import Cell, Invalid
+import attrs
+
+from colony.cell import Cell, Invalid, Lifetime
 from colony.model.node import Node
 from colony.model.offers import NOTHING, Offers
+from colony.model.powers import Declaration
 
 
 @cache
@@ -48,3 +51,22 @@ def configured_offers(cell_types: Mapping[str, type[Cell[Any]]], node: Node) -> 
         return kind.offers(kind.parse(node.config.params), node.address)
     except Invalid:
         return NOTHING
+
+
+def declaration(cell_types: Mapping[str, type[Cell[Any]]], node: Node) -> Declaration:
+    """What the type of a cell says about it. One that cannot be asked says nothing."""
+    try:
+        kind = cell_types[node.type]
+        params = kind.parse(node.config.params)
+    except (Invalid, ImportError, KeyError):
+        return Declaration()
+    powers, names = kind.powers(params), None
+    if attrs.has(type(params)) and not kind.open_params:
+        names = {field.name for field in attrs.fields(type(params)) if field.init}
+        names |= set() if kind.lifetime is Lifetime.STATELESS else {"transfer"}
+    return Declaration(
+        powers=None if powers is None else tuple(powers),
+        harmless=frozenset(kind.harmless_params),
+        code=frozenset(kind.code_params),
+        params=None if names is None else frozenset(names),
+    )

@@ -1,0 +1,25 @@
+"""What a cell can do beyond its own `cell.db` and its edges, as its type declares it."""
+
+from typing import Literal, TypeAlias
+
+from attrs import frozen
+
+PowerKind: TypeAlias = Literal["files", "network", "shell", "secret", "sandbox", "tool"]
+
+
+@frozen
+class Power:
+    kind: PowerKind
+    # Completes "The cell ...", for the person who approves. It is shown, so it holds no value.
+    what: str
+    acts: bool = True  # False: using it changes nothing outside, as with a search or a model call
+
+
+@frozen(kw_only=True)
+class Declaration:
+    """All that a type says about one of its cells."""
+
+    powers: tuple[Power, ...] | None = None  # None: it does not say, so it may do anything
+    harmless: frozenset[str] = frozenset()
+    code: frozenset[str] = frozenset()
+    params: frozenset[str] | None = None  # all that the type reads. None: it may read any
