@@ -35,25 +35,30 @@ SEARCHES = {
     "a word of one turn": {"text": "A-7"},
     "a word of no turn": {"text": "nothing"},
     "two common words": {"text": "w10 w11"},
+    "two words that seldom meet": {"text": "w300 w301"},
     "Chinese": {"text": "退款"},
+    "common characters that form no word": {"text": "退我"},
     "a person": {"user_id": "u3"},
     "a person and a word": {"user_id": "u3", "text": "w1"},
     "a date": {"since": 100, "until": 400},
     "a date and a word": {"until": 400, "text": "w5"},
     "an error": {"error": "any"},
     "an error and a word": {"error": "timeout", "text": "w2"},
+    "a low score": {"max_score": 0.25},
+    "a check, a score and a word": {"check": "polite", "max_score": 0.5, "text": "w3"},
 }
 _BLANK = turns.Turn(0, NIL, NIL, "/agent", "c0", "u0", 0, 1.0, False, None, 0.001, 1, "", "")
 
 
 def add_turns(connection, rows):
-    """Each row is the fields in which it differs from a blank turn."""
+    """Each row is the fields in which it differs from a blank turn. All get a made-up score."""
     marks = ", ".join("?" * len(turns.WRITTEN))
     with connection:
         connection.executemany(
             f"INSERT INTO turns ({', '.join(turns.WRITTEN)}) VALUES ({marks})",
             (_BLANK._replace(**row)[1:] for row in rows),
         )
+        connection.execute("REPLACE INTO scores SELECT id, 'polite', id % 21 / 20.0 FROM turns")
     more = True
     while more:
         with connection:

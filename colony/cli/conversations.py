@@ -10,7 +10,10 @@ from colony.cli.render import brief, counted, dim, printable, table, when, whole
 
 _ROUTE = "/colony/conversations"
 _TAKES = {
-    "search": {"user_id", "agent", "error", "since", "until", "limit", "before"},
+    "search": {
+        *("user_id", "agent", "error", "since", "until", "limit", "before"),
+        *("check", "min_score", "max_score"),
+    },
     "read": {"user_id", "limit", "before"},
     "cancel": {"user_id"},
     "erase": {"user_id", "yes", "no_vacuum"},
@@ -35,6 +38,9 @@ def _moment(_: click.Context, option: click.Parameter, given: str | None) -> int
 @click.option("--user", "user_id", metavar="USER_ID", help="This person's turns or conversations.")
 @click.option("--agent", metavar="PATH", help="Search the turns of this agent.")
 @click.option("--error", metavar="CODE", help="Search the turns that failed so, or with `any`.")
+@click.option("--check", metavar="NAME", help="Search by the scores of this check alone.")
+@click.option("--min-score", type=click.FloatRange(0, 1), help="Search for a score this high.")
+@click.option("--max-score", type=click.FloatRange(0, 1), help="Search for a score this low.")
 @click.option("--since", metavar="DATE", callback=_moment, help="Search from this local time on.")
 @click.option("--until", metavar="DATE", callback=_moment, help="Search up to this local time.")
 @click.option("--limit", type=click.IntRange(1, 200), help="How many turns.  [default: 20]")
@@ -113,6 +119,8 @@ def _chat_lines(document: Document) -> Iterator[str]:
         yield _spoken(turn["agent"], turn["answer"])
         if turn["error_code"]:
             yield f"    {_failed(turn['error_code'])}"
+        if scores := [f"{whole(check)} {score:.2g}" for check, score in turn["scores"].items()]:
+            yield dim(f"    scores: {', '.join(scores)}")
 
 
 def _spoken(who: str, text: str) -> str:

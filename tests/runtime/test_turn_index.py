@@ -10,6 +10,7 @@ from colony.storage import turns
 from colony.storage.turns import ToolCall
 from tests.cells.agent_support import Shop, texts, tree, uses
 from tests.cells.test_agent import by_agent, with_helper
+from tests.support.trees import cell
 
 
 async def indexed(shop):
@@ -46,6 +47,21 @@ async def test_a_failed_turn_is_indexed_under_the_graph_that_it_ended_on(tmp_pat
         (first, _), (second, _) = await indexed(shop)
     assert (first.error_code, first.answer) == ("content_filter", "no")
     assert first.graph_version < second.graph_version == version["graph_version"]
+
+
+async def test_a_turn_that_the_runtime_cuts_off_is_indexed_too(tmp_path):
+    over = trio.Event()
+
+    async def model(request):
+        await over.wait()
+        return "too late"
+
+    shop = Shop(model)
+    async with shop.open(tree(tmp_path, nodes={"/agent": cell("agent", message_timeout=50)})):
+        await shop.ask("hello")
+        over.set()
+        [(turn, _)] = await indexed(shop)
+    assert (turn.text, turn.error_code) == ("hello", "message_timeout")
 
 
 async def test_a_sub_agents_work_is_a_call_of_the_turn_and_part_of_its_cost(tmp_path):

@@ -68,7 +68,14 @@ def test_pages_cover_every_match_once_and_the_total_says_when_it_is_capped():
 
 
 @pytest.mark.parametrize(
-    "wanted", [Search(), Search(text="hi"), Search(user_id="u0", text="hi"), Search(until=250)]
+    "wanted",
+    [
+        Search(),
+        Search(text="hi"),
+        Search(user_id="u0", text="hi"),
+        Search(until=250),
+        Search(min_score=0.1),
+    ],
 )
 def test_the_first_page_takes_no_more_steps_in_a_larger_table(wanted):
     def steps(count):

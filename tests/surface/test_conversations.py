@@ -8,6 +8,7 @@ import trio
 
 from colony.cell import CellError
 from colony.runtime.admin import cancelling
+from colony.storage import scores
 from tests.cells.agent_support import Shop, calls, texts, tree, uses
 from tests.cells.test_agent import by_agent, with_helper
 from tests.support.colony import PATIENCE
@@ -62,6 +63,33 @@ async def test_turns_are_found_by_any_mix_of_filters_as_soon_as_they_are_answere
         first = await get(http, ROUTE, agent="/agent", limit=2)
         assert (first["total"], first["total_capped"]) == (3, False)
         assert await found(agent="/agent", before=first["next"]) == ["red"]
+
+
+async def test_turns_are_found_by_score_and_lose_their_scores_when_erased(tmp_path):
+    shop = Shop(echo)
+    async with served(shop, tree(tmp_path)) as http:
+
+        async def found(**query):
+            return [turn["text"] for turn in (await get(http, ROUTE, **query))["turns"]]
+
+        async def score(*rows):
+            given = [scores.Score(*row, 0, "") for row in rows]
+            await shop.colony.runtime.journal.write(lambda c: scores.insert(c, given))
+
+        for said in ("rude", "fair", "kind"):
+            await shop.ask(said, channel=said)
+        await score((1, "polite", 0.0), (2, "polite", 0.55))
+        assert await found(max_score=0.55) == await found(check="polite") == ["fair", "rude"]
+        assert await found(max_score=0.54) == await found(max_score=0) == ["rude"]
+        await score((3, "polite", 1.0), (3, "brief", 0.0))  # after it was indexed
+        assert await found(max_score=0) == ["kind", "rude"]
+        assert await found(max_score=0, check="polite") == ["rude"]
+        assert await found(min_score=0.6) == await found(text="kind", check="brief") == ["kind"]
+        assert await found(min_score=0.9, max_score=0.1) == []
+        [turn] = (await get(http, f"{ROUTE}/turns", channel="kind"))["turns"]
+        assert turn["scores"] == {"polite": 1, "brief": 0}
+        await post(http, f"{ROUTE}/erase", {"channel": "kind"})
+        assert await shop.colony.rows("SELECT max(turn_id) AS id FROM scores") == [{"id": 2}]
 
 
 async def test_a_conversation_reads_as_a_chat_with_its_calls(tmp_path):

@@ -13,7 +13,7 @@ from attrs import field, frozen
 
 from colony.model.json import JsonObject
 from colony.runtime.core.services import Services
-from colony.storage import reading, turn_search, turns
+from colony.storage import reading, scores, turn_search, turns
 from colony.storage.journal import JournalUnavailable
 from colony.storage.turn_search import Search
 from colony.storage.turns import Turn
@@ -47,7 +47,7 @@ class Conversations:
         def read(connection: apsw.Connection) -> JsonObject:
             page = turn_search.search(connection, wanted, limit, before)
             return {
-                "turns": [_excerpt(turn)._asdict() for turn in page.turns],
+                "turns": _scored(connection, [*map(_excerpt, page.turns)]),
                 "total": page.total,
                 "total_capped": page.capped,
                 "next": page.next,
@@ -61,15 +61,14 @@ class Conversations:
 
         def read(connection: apsw.Connection) -> JsonObject:
             page = turn_search.search(connection, wanted, limit, before)
-            shown = [self._in_full(connection, turn) for turn in reversed(page.turns)]
-            return {"turns": shown, "next": page.next}
+            shown = _scored(connection, page.turns)
+            for turn, entry in zip(page.turns, shown, strict=True):
+                calls = turns.calls(connection, self._services.blobs, turn)
+                entry["calls"] = [call._asdict() for call in calls]
+            return {"turns": shown[::-1], "next": page.next}
 
         await self._catch_up()
         return await self._read(read)
-
-    def _in_full(self, connection: apsw.Connection, turn: Turn) -> JsonObject:
-        calls = turns.calls(connection, self._services.blobs, turn)
-        return turn._asdict() | {"calls": [call._asdict() for call in calls]}
 
     async def _catch_up(self) -> None:
         journal = self._services.journal
@@ -84,6 +83,11 @@ class Conversations:
 
         async with self._readers:
             return await self._services.journal.read(run)
+
+
+def _scored(connection: apsw.Connection, page: list[Turn]) -> list[JsonObject]:
+    found = scores.of_turns(connection, [turn.id for turn in page])
+    return [turn._asdict() | {"scores": found.get(turn.id, {})} for turn in page]
 
 
 def _excerpt(turn: Turn) -> Turn:

@@ -29,6 +29,9 @@ _FILTERS = (
     *_WHOSE,
     Param("agent", "string", "Only turns of the agent at this path."),
     Param("error", "string", f"Only turns that failed with this code, or with `{ANY_ERROR}`."),
+    Param("check", "string", "Only turns that this check has scored."),
+    Param("min_score", "number", "Only turns with a score of at least this.", within=(0, 1)),
+    Param("max_score", "number", "Only turns with a score of at most this.", within=(0, 1)),
     SINCE,
     Param("until", "integer", "Up to and including this Unix second."),
 )
@@ -51,6 +54,7 @@ _TURN = {
     "graph_version": INTEGER,
     "text": STRING,
     "answer": STRING,
+    "scores": OBJECT | {"additionalProperties": NUMBER},
 }
 _CALL = having(
     name=STRING, arguments=ANY, result=maybe(STRING), error_code=maybe(STRING), pending=BOOLEAN
