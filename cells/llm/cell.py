@@ -18,7 +18,7 @@ from cells.llm.client import Client
 from cells.llm.credential import Credential
 from cells.llm.failures import Failure, bad_input, untranslatable
 from cells.llm.params import Params
-from cells.llm.prompt import Called, Prompt, read_images, read_turns, requested, with_images
+from cells.llm.prompt import Called, Prompt, Turn, read_images, read_turns, requested, with_images
 from cells.llm.report import Report
 from cells.llm.tokens import Tokens
 from colony.cell import (
@@ -241,8 +241,7 @@ class LlmCell(Cell[Params]):
         answer.avoid_ids(turn.id for turn in prompt.turns if isinstance(turn, Called))
         if job.leaves is None:
             return report.success(answer.finish_reason, answer.turns(report.hide, params.model))
-        thread = notes.Thread(params.model, self.order_key(delivery.message), prompt.turns)
-        await self._notes.keep(thread, answer, report.hide)
+        await self._notes.keep(self._thread(delivery, params, prompt.turns), answer, report.hide)
         return report.success(answer.finish_reason, answer.turns(report.hide))
 
     async def _prompt(self, delivery: Delivery, job: Job) -> Prompt:
@@ -254,5 +253,9 @@ class LlmCell(Cell[Params]):
         if job.leaves is None:
             return requested(body, turns)
         instructions = system.instructions(job.leaves, params.system_order)
-        thread = notes.Thread(params.model, self.order_key(delivery.message), turns)
-        return Prompt(instructions, system.tools(job.leaves), await self._notes.restore(thread))
+        turns = await self._notes.restore(self._thread(delivery, params, turns))
+        return Prompt(instructions, system.tools(job.leaves), turns)
+
+    def _thread(self, delivery: Delivery, params: Params, turns: list[Turn]) -> notes.Thread:
+        message = delivery.message
+        return notes.Thread(params.model, self.order_key(message), message.id, turns)

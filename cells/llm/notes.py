@@ -34,6 +34,7 @@ class Thread:
 
     model: str
     conversation: str
+    message_id: str  # by which an erasure finds the notes of its answer
     turns: list[Turn]
 
     def keys(self, *more: Turn) -> list[str | None]:
@@ -75,7 +76,7 @@ def _keep(
     """Renames a call whose id is taken: some servers number from zero in each conversation."""
 
     def write(key: str | None, note: JsonObject) -> None:
-        row = (key, thread.model, hide(dumps(note)))
+        row = (key, thread.model, hide(dumps(note | {"message_id": thread.message_id})))
         connection.execute(f"REPLACE INTO {NOTES} VALUES (NULL, ?, ?, ?)", row)
 
     for call in answer.calls:

@@ -107,6 +107,12 @@ def forget_messages(connection: apsw.Connection, message_ids: list[str]) -> int:
         "DELETE FROM last_input",  # which does not say whose it is
         (dumps(message_ids),),
     )
+    if connection.table_exists("main", NOTES):
+        connection.execute(
+            f"""DELETE FROM {NOTES} WHERE json_valid(note)
+            AND note ->> 'message_id' IN (SELECT value FROM json_each(?))""",
+            (dumps(message_ids),),
+        )
     return connection.total_changes() - before
 
 

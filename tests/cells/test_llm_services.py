@@ -5,7 +5,7 @@ import json
 import pytest
 
 from colony.cell import result_turn, text_turn
-from tests.cells.llm_support import agent_on, called, called_llm, failure, llm
+from tests.cells.llm_support import agent_on, called, called_llm, failure, llm, stored
 from tests.cells.test_llm_oauth import OLD, store, subscribers  # noqa: F401
 from tests.support.loopback import response
 from tests.support.openai_server import (
@@ -148,6 +148,19 @@ async def test_over_plain_edges_reasoning_returns_to_its_own_conversation_after_
             assert (await colony.call(thread, context=context)).text == "ok"
     sent = [request.json["messages"][1].get("reasoning_content") for request in model.requests]
     assert sent == ["about Ann", None, " "]
+
+
+async def test_erasing_a_conversation_takes_the_models_reasoning_with_it(tmp_path):
+    script = (
+        Reply("ok", reasoning="Ann"),
+        calls(("add", {}), reasoning="Ann"),
+        Reply("ok", reasoning="Bob"),
+    )
+    async with llm(tmp_path, *script) as (colony, _):
+        for channel in ("ann", "ann", "bob"):
+            await colony.call(says("a"), context={"channel": channel})
+        await colony.runtime.eraser.erase("ann", None, vacuum=False)
+    assert stored(tmp_path, "SELECT note ->> 'reasoning_content' FROM _colony_notes") == [("Bob",)]
 
 
 @pytest.mark.parametrize(
