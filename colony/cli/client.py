@@ -7,10 +7,13 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import click
+
+from colony.cli import access
 
 Document = dict[str, Any]
 
@@ -24,7 +27,14 @@ class Unreachable(click.ClickException):
 
 
 class Client:
-    def __init__(self, api: str, *, token: str | None = None, as_json: bool = False) -> None:
+    def __init__(
+        self,
+        api: str,
+        *,
+        token: str | None = None,
+        as_json: bool = False,
+        project: Path | None = None,
+    ) -> None:
         try:
             self._url = urlsplit(api if "://" in api else f"http://{api}")
             if not self._url.hostname or self._url.port == 0:
@@ -40,6 +50,7 @@ class Client:
         self.as_json = as_json
         self.patience: float | None = 60
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._project = project
         self._reached = False
 
     def get(self, path: str, /, **query: object) -> Document:
@@ -92,15 +103,22 @@ class Client:
         try:
             with closing(connect(self._url.netloc, timeout=patience)) as connection:
                 self._connect(connection)
+                headers = self._project_token() | headers
                 connection.request(
                     method, target, None if body is None else json.dumps(body), headers
                 )
                 yield connection.getresponse()
         except ConnectionRefusedError:
-            start = f"colony --root DIR --api {self.api}"
+            start = "colony serve DIR" + ("" if self.api == DEFAULT_API else f" --api {self.api}")
             raise Unreachable(f"no colony answers at {self.api}. Start one with: {start}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise Unreachable(f"the request to {self.api} failed: {error}") from None
+
+    def _project_token(self) -> dict[str, str]:
+        """It goes only to its own colony, which may have started while we waited."""
+        here = self._url.netloc.replace("localhost:", "127.0.0.1:")
+        token = next((s.token for s in access.running(self._project) if s.api == here), None)
+        return {"Authorization": f"Bearer {token}"} if token else {}
 
     def _connect(self, connection: http.client.HTTPConnection) -> None:
         give_up_at, told = time.monotonic() + STARTING_SECONDS, False
@@ -126,7 +144,11 @@ class Client:
         if not isinstance(document, dict):
             raise click.ClickException(f"{self.api} is no colony: HTTP {response.status}, no JSON")
         if response.status >= 400 and "error" in document:
-            hint = "\nPut a token in COLONY_TOKEN." if response.status == 401 else ""
+            hint = (
+                "\nPut a token in COLONY_TOKEN, or run this in the served project."
+                if response.status == 401
+                else ""
+            )
             said = ": ".join(str(document[k]) for k in ("error", "detail") if k in document)
             raise click.ClickException(said + hint)
         return document
@@ -139,13 +161,14 @@ def with_client(function: Callable[..., None]) -> Callable[..., None]:
         "--api",
         metavar="HOST:PORT",
         envvar="COLONY_API",
-        default=DEFAULT_API,
-        help=f"The daemon.  [default: $COLONY_API or {DEFAULT_API}]",
+        help=f"The daemon.  [default: $COLONY_API, the project's, or {DEFAULT_API}]",
     )
     @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     @functools.wraps(function)
-    def command(api: str, as_json: bool, **arguments: Any) -> None:
+    def command(api: str | None, as_json: bool, **arguments: Any) -> None:
         token = os.environ.get("COLONY_TOKEN", "").strip()
-        function(Client(api, token=token, as_json=as_json), **arguments)
+        project = arguments.get("project")
+        api = api or next((served.api for served in access.running(project)), DEFAULT_API)
+        function(Client(api, token=token, as_json=as_json, project=project), **arguments)
 
     return command

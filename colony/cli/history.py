@@ -33,6 +33,9 @@ def _summary(entry: Document) -> str:
             what = ", ".join(f"{len(v)} {name}" for name, v in diff.items() if isinstance(v, list))
         case {"manifest": list(entries)}:
             what = f"manifest of {counted(len(entries), 'mutation')}"
+        case {"deploy": dict(deploy)}:
+            commit, dirty, _ = str(deploy.get("commit") or "").partition("-dirty")
+            what = f"deploy {commit[:12]}{dirty}".rstrip()
         case {"undo": target} | {"prune": target}:
             what = f"{entry['kind']} {target}"
         case _:

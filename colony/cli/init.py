@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from colony.cli.client import DEFAULT_API
+from colony.cli.access import STATE
 
 STARTERS = Path(__file__).with_name("starters")
 ENV_EXAMPLE = "env.example"
@@ -27,7 +27,7 @@ def command(directory: Path, starter: str) -> None:
     click.echo(f"Wrote the {starter} starter. {directory / 'README.md'} says how it works.\n")
     if (STARTERS / starter / ENV_EXAMPLE).exists():
         click.echo(f"  Put your keys in {directory / '.env'}, then:")
-    click.echo(f"  colony --root {shlex.quote(str(directory))} --api {DEFAULT_API}")
+    click.echo(f"  colony serve {shlex.quote(str(directory))} --watch")
     click.echo('  colony ask "Hello"    # in a second terminal')
 
 
@@ -45,5 +45,17 @@ def write_starter(starter: str, directory: Path) -> None:
             else:
                 (directory / new_name).touch(mode=0o600 if new_name == ".env" else 0o666)
                 shutil.copyfile(source / name, directory / new_name)
+        write_gitignore(directory)
     except OSError as error:
         raise click.ClickException(f"{directory}: cannot be written: {error.strerror}") from None
+
+
+def write_gitignore(directory: Path) -> None:
+    """Add what is missing, and keep what is there."""
+    path = directory / ".gitignore"
+    text = path.read_bytes() if path.exists() else b""
+    have = {line.strip() for line in text.splitlines()}
+    missing = [name for name in (".env", f"{STATE}/", "__pycache__/") if name.encode() not in have]
+    if missing:
+        gap = b"\n" if text and not text.endswith(b"\n") else b""
+        path.write_bytes(text + gap + "".join(f"{name}\n" for name in missing).encode())

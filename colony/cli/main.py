@@ -12,6 +12,9 @@ from colony import __version__
 # Each is `command` in the module of its name. The help is here so that listing imports none.
 COMMANDS = {
     "init": "Write a starter colony.",
+    "serve": "Run a project, with its state beside it.",
+    "deploy": "Bring a running colony in line with a project.",
+    "export": "Write the live graph as a project.",
     "demo": "Run a colony in a temporary folder and rewire it.",
     "ask": "Post a turn and print the answer.",
     "send": "Post any message and show what came of it.",
@@ -47,7 +50,7 @@ LEVELS = ("trace", "debug", "info", "warn", "warning", "error", "off")
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-_WAYS_TO_SAY_RUN = ("run", "start", "serve", "up", "daemon")
+_WAYS_TO_SAY_RUN = ("run", "start", "up", "daemon")
 _SWITCH = click.Choice(["auto", "off"])
 
 
@@ -78,7 +81,7 @@ def _probably_meant(word: str) -> str:
 
     if word in _WAYS_TO_SAY_RUN or os.path.isdir(word):
         root = "DIR" if word in _WAYS_TO_SAY_RUN else word
-        return f" To run a colony: colony --root {root} --api 127.0.0.1:7777"
+        return f" To run a colony: colony serve {root}"
     return "".join(f" Did you mean '{near}'?" for near in get_close_matches(word, COMMANDS, 1))
 
 

@@ -66,11 +66,21 @@ class _Door:
     access: Access
 
 
-def run(flags: Flags) -> int:
+class Host:
+    """The two points at which `serve` takes part in a run."""
+
+    def open(self, options: Options) -> AbstractAsyncContextManager[Colony]:
+        return open_colony(options)
+
+    def listening(self, url: str) -> None:
+        pass
+
+
+def run(flags: Flags, host: Host | None = None) -> int:
     """Returns the exit code."""
     try:
         with ungrouped():
-            return _choose_mode(flags)(flags)
+            return _run_colony(flags, host) if host else _choose_mode(flags)(flags)
     except _EXPLAINED as error:
         raise click.ClickException(str(error)) from None
 
@@ -99,7 +109,7 @@ def _choose_mode(flags: Flags) -> Callable[[Flags], int]:
     return modes[asked[0]][1]
 
 
-def _run_colony(flags: Flags) -> int:
+def _run_colony(flags: Flags, host: Host | None = None) -> int:
     """All that can be refused is settled before the first cell starts."""
     if flags.stdio and (flags.daemon or flags.nats):
         raise click.UsageError("--stdio excludes --daemon and --nats.")
@@ -109,7 +119,8 @@ def _run_colony(flags: Flags) -> int:
     with ExitStack() as stack:
         door = None if flags.api is None else stack.enter_context(_open_door(flags, flags.api))
         stack.enter_context(_logging(flags, find_layout(flags.options).root))
-        return trio.run(_live, flags, door, _find_post(flags), document, notify_socket)
+        post = _find_post(flags)
+        return trio.run(_live, flags, host or Host(), door, post, document, notify_socket)
 
 
 def _find_post(flags: Flags) -> NatsEndpoint | None:
@@ -129,6 +140,7 @@ def _options(flags: Flags, post: NatsEndpoint | None) -> Options:
 
 async def _live(
     flags: Flags,
+    host: Host,
     door: _Door | None,
     post: NatsEndpoint | None,
     document: JsonObject | None,
@@ -137,7 +149,7 @@ async def _live(
     stop, code = trio.Event(), 0
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with AsyncExitStack() as stack:
-            colony = await stack.enter_async_context(open_colony(_options(flags, post)))
+            colony = await stack.enter_async_context(host.open(_options(flags, post)))
             cells = sum(1 for _ in colony.topology.cells())
             log.info(
                 "started", version=__version__, root=str(colony.services.layout.root), cells=cells
@@ -147,7 +159,7 @@ async def _live(
             )
             if flags.otel:
                 await stack.enter_async_context(_spans(colony))
-            status = await _open_surfaces(stack, colony, flags, door, post, stop)
+            status = await _open_surfaces(stack, colony, flags, host, door, post, stop)
             draining = trio.CancelScope()
             colony.services.tasks.spawn(_heed, signals, stop, draining)
             if document is not None:
@@ -171,6 +183,7 @@ async def _open_surfaces(
     stack: AsyncExitStack,
     colony: Colony,
     flags: Flags,
+    host: Host,
     door: _Door | None,
     post: NatsEndpoint | None,
     stop: trio.Event,
@@ -197,6 +210,7 @@ async def _open_surfaces(
 
         url = await stack.enter_async_context(serve_http(colony, door.listener, door.access))
         log.info("listening", url=url)
+        host.listening(url)
         status = f"listening on {url}"
     return status
 

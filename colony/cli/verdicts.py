@@ -1,21 +1,23 @@
 """Plans and verdicts as lines for people."""
 
+import json
 from collections.abc import Iterator
 
 import click
 
 from colony.cli.client import Client, Document
-from colony.cli.render import counted, edge_line, printable, whole
+from colony.cli.render import brief, counted, edge_line, printable, whole
 
 EXIT_HELD = 3
 _COLOURS = {"+": "green", "-": "red", "~": "yellow"}
+_SIGNS = {"add": "+", "remove": "-", "change": "~"}
 
 
 def show_verdict(client: Client, document: Document) -> None:
     """Print it, and end the command unless it is a commit or a valid plan."""
     outcome = document.get("plan") or document.get("manifest") or document["mutation"]
     client.show(document, verdict_lines(outcome))
-    if outcome["outcome"] not in ("committed", "valid"):
+    if outcome["outcome"] not in ("committed", "valid", "unchanged"):
         raise click.exceptions.Exit(EXIT_HELD if outcome["outcome"] == "held" else 1)
 
 
@@ -26,8 +28,11 @@ def verdict_lines(outcome: Document) -> Iterator[str]:
         ids = ", ".join(outcome.get("ids") or [outcome["id"]])
         yield f"Committed {ids}. The graph is at version {outcome['graph_version']}."
         yield from _change_lines(outcome)
+        yield from _source_lines(outcome, detailed=False)
         yield from (f"not undone: {whole(item)}" for item in outcome.get("not_undone", ()))
         yield from [f"Moved to {outcome['trash']}."] if "trash" in outcome else []
+    elif outcome["outcome"] == "unchanged":
+        yield f"Nothing to deploy. The graph stays at version {outcome['graph_version']}."
     elif outcome["outcome"] == "held":
         yield f"Held for approval as {outcome['id']}: {whole(outcome['gate'].get('reason', ''))}"
     else:
@@ -38,6 +43,9 @@ def verdict_lines(outcome: Document) -> Iterator[str]:
             yield "  If it is new in the library, run: colony rescan"
         applied = outcome.get("applied")
         yield f"The first {applied} stay committed." if applied else "Nothing has changed."
+    if drift := outcome.get("deploy", {}).get("drift"):
+        yield "Changed in the colony and not in the project. Keep it with export, or use --prune:"
+        yield from (f"  {entry['action']}: {whole(entry['what'])}" for entry in drift)
     for warning in outcome.get("warnings", ()):
         yield click.style(f"warning {warning['code']}: {whole(warning['message'])}", fg="yellow")
 
@@ -55,12 +63,16 @@ def _plan_lines(plan: Document) -> Iterator[str]:
         *(("~", f"node {path} becomes active") for path in plan["activated"]),
         *(("~", f"node {path} becomes inactive") for path in plan["deactivated"]),
     ]
+    source = list(_source_lines(plan, detailed=True))
+    if "deploy" in plan:
+        changes = [c for c in changes if c[1].endswith("active") or " moves to " in c[1]]
     changes = [(sign, whole(text)) for sign, text in changes]
     changes += [("-", f"edge {edge_line(edge)}") for edge in plan["edges_removed"]]
     changes += [("+", f"edge {edge_line(edge)}") for edge in plan["edges_added"]]
     yield f"Plan against graph version {plan['graph_version']}:"
+    yield from source
     yield from (click.style(f"  {sign} {text}", fg=_COLOURS[sign]) for sign, text in changes)
-    yield from [] if changes else ["  no change"]
+    yield from [] if changes or source else ["  no change"]
     yield from _change_lines(plan)
     yield from (f"an undo would leave: {whole(item)}" for item in plan["irreversible"])
     if (replay := plan.get("replay")) and replay["emissions"]:
@@ -73,6 +85,25 @@ def _plan_lines(plan: Document) -> Iterator[str]:
             for e in replay["examples"]
         )
         yield from map(printable, dict.fromkeys(examples))
+
+
+def _source_lines(outcome: Document, *, detailed: bool) -> Iterator[str]:
+    """What a deploy changes. Without `detailed`, a new node stands for all that it holds."""
+    changes = outcome.get("deploy", {}).get("changes", ())
+    born = {change["path"] for change in changes if change["kind"] == "node"}
+    for change in sorted(changes, key=lambda change: (change["path"], change["kind"] != "node")):
+        sign = _SIGNS[change["action"]]
+        if change["kind"] == "node":
+            yield click.style(f"  {sign} node {whole(change['path'])}", fg=_COLOURS[sign])
+        elif detailed or change["path"] not in born:
+            values = [brief(json.dumps(change[k])) for k in ("old", "new") if k in change]
+            if "new_bytes" in change:
+                values = [f"{change['old_bytes']} bytes", f"{change['new_bytes']} bytes"]
+            text = whole(f"{change['path']} {change['name']}")
+            text += f": {' -> '.join(values)}" if detailed and values else ""
+            yield click.style(f"  {sign} {text}", fg=_COLOURS[sign])
+            for line in change.get("diff", ()) if detailed else ():
+                yield click.style(f"      {printable(line)}", fg=_COLOURS.get(line[:1]))
 
 
 def _change_lines(outcome: Document) -> Iterator[str]:

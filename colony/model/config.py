@@ -27,6 +27,7 @@ _CELL_KEYS = (
     "restart_limit",
     "provenance",
     "template",
+    "moved_from",
     "order_by",
     "approve",
     "retry",

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from colony.model.json import Json, JsonObject, type_name
+from colony.model.json import Json, JsonObject, type_name, without_comments
 from colony.model.structure import suggestion
 from colony.model.violation import Violation
 
@@ -46,9 +46,9 @@ def described(violation: Violation) -> str:
 
 
 def parse_object(content: bytes) -> JsonObject:
-    """A JSON file that must hold an object, or `Faults`."""
+    """A JSON file, perhaps with comments, that must hold an object. Or `Faults`."""
     try:
-        document = orjson.loads(content.decode("utf-8-sig"))
+        document = _loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         problem = f"is {'UTF-16' if utf16 else f'not UTF-8 (byte {error.start})'}; save it as UTF-8"
@@ -59,6 +59,13 @@ def parse_object(content: bytes) -> JsonObject:
             return document
         problem = f"expected an object, got {type_name(document)}"
     raise Faults([Violation("schema", "", problem)])
+
+
+def _loads(text: str) -> Json:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:  # Most files have no comment, and looking for one is slow.
+        return orjson.loads(without_comments(text))
 
 
 class Reader:

@@ -10,6 +10,8 @@ from colony.model.offers import Offers
 from colony.model.retry import Retry
 
 HIVE = "hive"
+# A key of a deployed config. It changes with the files beside it, so new code is a new config.
+FILES_DIGEST = "files_digest"
 
 
 @frozen

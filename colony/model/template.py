@@ -172,6 +172,17 @@ class Library:
             return template
         raise Faults([Violation("template_missing", "", problem)])
 
+    @property
+    def own(self) -> tuple[Template, ...]:
+        return self._own
+
+    def with_own(self, templates: Iterable[Template]) -> Library:
+        """These win over any twin."""
+        added = tuple(templates)
+        taken = {template.reference for template in added}
+        kept = (template for template in self._kept if template.reference not in taken)
+        return Library((*self._own, *added), self._shipped, kept)
+
     def without_shipped(self) -> Library:
         return Library(self._own, kept=self._kept)
 

@@ -54,6 +54,7 @@ def assemble(changes: Sequence[Change]) -> Plan:
             for rows in draft.seed_rows
         ),
         templates_used=tuple({k: t for d in drafts for k, t in d.templates_used.items()}.values()),
+        contents={digest: c for draft in drafts for digest, c in draft.contents.items()},
         stop=stop,
         start=runs - ran | runs & stop | revive,
         revive=revive,

@@ -6,6 +6,7 @@ from typing import NoReturn
 from attrs import Factory, define, evolve, frozen
 
 from colony.model.address import ROOT, Address
+from colony.model.bundle import sha256
 from colony.model.edge import Edge
 from colony.model.json import JsonObject
 from colony.model.node import Config, Node
@@ -17,8 +18,19 @@ from colony.mutation.disk import Disk
 from colony.mutation.facts import Facts, Folder
 from colony.mutation.findings import Findings, Stage
 from colony.mutation.graph import Graph
-from colony.mutation.inverse import Move, Park, Reversal, restoring
-from colony.mutation.plan import Build, NewTemplate, PlanWarning, Rename, Rewrite, SeedRows, Step
+from colony.mutation.inverse import FileChange, Move, Park, Reversal, file_digest, restoring
+from colony.mutation.plan import (
+    Build,
+    Contents,
+    NewTemplate,
+    PlanWarning,
+    Rename,
+    Rewrite,
+    SeedRows,
+    Step,
+)
+
+NO_FILES: Contents = {}
 
 
 class Abandoned(Exception):
@@ -64,6 +76,7 @@ class Draft:
     irreversible: list[str] = Factory(list)
     templates: list[NewTemplate] = Factory(list)
     templates_used: dict[str, Template] = Factory(dict)
+    contents: dict[str, bytes] = Factory(dict)  # of the files that are replaced, by digest
     seed_rows: list[SeedRows] = Factory(list)
     changes: list[JsonObject] = Factory(list)
     warnings: list[PlanWarning] = Factory(list)  # those that only an operation can see
@@ -120,8 +133,8 @@ class Draft:
     def is_free(self, address: Address) -> bool:
         return not (self.graph.node(address) or self.disk.at(address))
 
-    def build(self, node: Node, files: Mapping[str, bytes]) -> None:
-        self.steps.append(Build(node, files, self.pointer))
+    def build(self, node: Node, files: Mapping[str, bytes], *, into_folder: bool = False) -> None:
+        self.steps.append(Build(node, files, self.pointer, into_folder))
         seeded = any(name.startswith("seed/") for name in files)
         self.disk.write(node.address, Folder(node.config.document, seeded))
         self.register(node)
@@ -133,17 +146,19 @@ class Draft:
         self.born[node.id] = node
         self.graph.put(node)
 
-    def rewrite(self, address: Address, document: JsonObject) -> None:
-        self.steps.append(Rewrite(address, document))
+    def rewrite(self, address: Address, document: JsonObject, files: Contents = NO_FILES) -> None:
+        self.steps.append(Rewrite(address, document, {n: new for n, (_, new) in files.items()}))
         self.disk.write(address, evolve(self.disk.at(address) or Folder(), document=document))
 
-    def reconfigure(self, node: Node, config: Config) -> None:
-        if config.document == node.config.document:
+    def reconfigure(self, node: Node, config: Config, files: Contents = NO_FILES) -> None:
+        if config.document == node.config.document and not files:
             return
         reversal, withheld = restoring(node, _cell_id(node), config.document)
-        self.reversals.append(reversal)
+        changed = (FileChange(name, *map(file_digest, both)) for name, both in files.items())
+        self.reversals.append(evolve(reversal, files=tuple(changed)))
+        self.contents.update((sha256(was), was) for was, _ in files.values() if was is not None)
         self.irreversible += (f"the literal secret in {key} of {node.address}" for key in withheld)
-        self.rewrite(node.address, config.document)
+        self.rewrite(node.address, config.document, files)
         self.disturbed.add(node.id)
         self.graph.put(evolve(node, config=config))
 

@@ -3,16 +3,46 @@
 Every lookup is about one address or one cell, so a small diff never reads the whole colony.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
 from colony.model.address import Address
-from colony.model.json import JsonObject
+from colony.model.json import Json, JsonObject
 from colony.model.node import Node
 from colony.model.settings import Settings
 from colony.model.template import Library, Template
 from colony.routing.offers import OffersOf, declared
+
+# One thing that a deploy can change: subject, kind and name. See `deploy/difference.py`.
+Key = tuple[str, str, str]
+
+
+class Past:
+    """What a deploy, its undo and an export read. This one is of a colony with no files."""
+
+    def content(self, digest: str) -> bytes | None:
+        """A file that was deployed or replaced, or is being deployed, by its SHA-256."""
+        return None
+
+    def deployed(self) -> Mapping[Key, str]:
+        return {}
+
+    def file(self, address: Address | None, name: str) -> bytes | None:
+        """Today's, in a node's folder or else in the root. A link reads as nothing."""
+        return None
+
+    def files(self, address: Address, spared: Sequence[str]) -> Iterable[str]:
+        """Those beside a node's config, without databases and the `spared` folders."""
+        return ()
+
+    def edges(self) -> Sequence[Json]:
+        """Every edge that a mutation has asked for, with its env tokens."""
+        return ()
+
+    def seeded(self, address: Address) -> Mapping[str, Sequence[JsonObject]]:
+        """What `seed_rows` has put into a store, by table."""
+        return {}
 
 
 @frozen
@@ -49,3 +79,5 @@ class Facts:
     # What a cell offers: what it has said under its id, or else what its config tells.
     offers: OffersOf = declared
     settings: Settings = Settings()
+    past: Past = Past()
+    by_operator: bool = True

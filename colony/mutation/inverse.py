@@ -8,9 +8,10 @@ from attrs import field, frozen
 from cattrs.strategies import configure_tagged_union
 
 from colony.model.address import Address
+from colony.model.bundle import sha256
 from colony.model.edge import Edge
 from colony.model.json import Json, JsonObject, dumps_sorted
-from colony.model.node import Node
+from colony.model.node import HIVE, Node
 from colony.model.substitution import env_tokens
 
 FORMAT = 1
@@ -43,10 +44,29 @@ class Member:
 
 
 @frozen
+class FileChange:
+    """The digests lead into `sources/`. None stands for no file."""
+
+    name: str
+    was: str | None
+    became: str | None
+
+
+@frozen
+class Recorded:
+    """A row of the record of what is deployed."""
+
+    key: tuple[str, str, str]
+    was: str | None
+    became: str | None
+
+
+@frozen
 class Restore:
     address: Address
     cell_id: str | None
     members: tuple[Member, ...]
+    files: tuple[FileChange, ...] = ()  # beside the config
 
 
 Reversal = Park | Move | Restore
@@ -75,6 +95,8 @@ class Inverse:
     successors: dict[str, str] = field(factory=dict)  # old cell id to new
     irreversible: tuple[str, ...] = ()
     pruned: bool = False
+    files: tuple[FileChange, ...] = ()  # outside the tree, by path in the root
+    recorded: tuple[Recorded, ...] = ()
 
     def to_json(self) -> JsonObject:
         stored: JsonObject = _converter.unstructure(self)
@@ -99,7 +121,7 @@ def restoring(node: Node, cell_id: str | None, document: JsonObject) -> tuple[Re
         was, became = value_at(old, path), digest(value_at(new, path))
         if digest(was) == became:
             continue
-        if was and path[0] == "params" and _holds_secret(node, path[-1], was[0]):
+        if was and path[0] == "params" and is_secret(node.config.document, path[-1], was[0]):
             withheld.append(".".join(path))
         else:
             members.append(Member(path, was, became))
@@ -131,14 +153,19 @@ def digest(value: Json) -> str:
     return hashlib.sha256(dumps_sorted(value).encode()).hexdigest()
 
 
-def _holds_secret(node: Node, name: str, value: Json) -> bool:
-    if node.is_hive:
+def file_digest(content: bytes | None) -> str | None:
+    return None if content is None else sha256(content)
+
+
+def is_secret(document: JsonObject, name: str, value: Json) -> bool:
+    """Whether a param of this config is, or holds, a secret that is written out."""
+    if document["cell"].get("type") == HIVE:
         return False
     if isinstance(value, dict):
-        return any(_holds_secret(node, key, member) for key, member in value.items())
+        return any(is_secret(document, key, member) for key, member in value.items())
     if not isinstance(value, str) or not value or any(env_tokens(value)):
         return False
-    setting = node.config.document.get("contract", {}).get("settings", {}).get(name)
+    setting = ((document.get("contract") or {}).get("settings") or {}).get(name)
     return bool(_SECRET_NAME.search(name) or (isinstance(setting, dict) and setting.get("secret")))
 
 

@@ -12,6 +12,10 @@ from colony.model.node import Node
 from colony.model.template import Template
 from colony.model.topology import Topology
 from colony.model.violation import Violation
+from colony.mutation.facts import Key
+
+# The old and the new content of each file, by name. None stands for no file.
+Contents: TypeAlias = Mapping[str, tuple[bytes | None, bytes | None]]
 
 
 @frozen
@@ -47,7 +51,7 @@ class Refusal:
 def _place(pointer: str) -> str:
     """`/diff/add_edges/1/to` as people write it: `add_edges[1].to`."""
     steps = [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
-    if steps[:1] == ["diff"] and len(steps) > 1:
+    if steps[:1] in (["diff"], ["files"]) and len(steps) > 1:
         del steps[0]
     return "".join(f"[{s}]" if s.isdigit() else f".{s}" for s in steps).lstrip(".") or "body"
 
@@ -63,6 +67,7 @@ class Build:
     node: Node  # as born: a later `Rename` of the same plan may move it
     files: Mapping[str, bytes] = field(repr=False)  # by relative path; `config.json` included
     pointer: str = ""  # the entry of the diff to blame if a seed is bad
+    into_folder: bool = False  # a folder that is no node does stand there, and its files stay
 
     @property
     def address(self) -> Address:
@@ -83,6 +88,7 @@ class Rewrite:
 
     address: Address
     document: JsonObject = field(repr=False)
+    files: Mapping[str, bytes | None] = field(factory=dict, repr=False)  # beside it; None deletes
 
 
 # Each step names addresses as they are once the steps before it are done.
@@ -108,6 +114,15 @@ class SeedRows:
     columns: Mapping[str, str]  # as declared: name to "text", "int" or "json"
     rows: tuple[JsonObject, ...] = field(repr=False)
     pointer: str = ""
+
+
+@frozen
+class SourceChange:
+    """What a deploy, or the undo of one, changes outside the tree."""
+
+    files: Mapping[str, bytes | None] = field(repr=False)  # by path in the root; None deletes
+    recorded: Mapping[Key, str | None] = field(repr=False)  # rows of `deployed`; None deletes
+    report: JsonObject | None = field(default=None, repr=False)  # of a deploy, as on the wire
 
 
 @frozen
@@ -145,6 +160,8 @@ class Plan:
     templates: tuple[NewTemplate, ...] = ()
     seed_rows: tuple[SeedRows, ...] = ()
     templates_used: tuple[Template, ...] = field(default=(), repr=False)  # want a kept copy
+    source: SourceChange | None = None
+    contents: Mapping[str, bytes] = field(factory=dict, repr=False)  # for `sources/`, by digest
 
     # For running cells, by cell id.
     # Must have no handler running and no open `cell.db` from before the commit until the switch:
@@ -186,6 +203,20 @@ class Plan:
             )
         )
 
+    @property
+    def root_files(self) -> Mapping[str, bytes | None]:
+        return self.source.files if self.source else {}
+
+    @property
+    def is_empty_deploy(self) -> bool:
+        changes = (self.steps, self.nodes_put, self.edges_added, self.edges_removed)
+        return bool(self.source and self.source.report) and not (self.root_files or any(changes))
+
+    def deploy_json(self) -> JsonObject:
+        """The member that the plan and the verdict of a deploy have."""
+        report = self.source and self.source.report
+        return {"deploy": report | {"commits": not self.is_empty_deploy}} if report else {}
+
     def to_json(self) -> JsonObject:
         """The preview. `graph_version` is the one planned against, for `if_graph_version`."""
         return {
@@ -209,4 +240,5 @@ class Plan:
             "changes": list(self.changes),
             "warnings": [{"code": w.code, "message": w.message} for w in self.warnings],
             "irreversible": list(self.irreversible),
+            **self.deploy_json(),
         }

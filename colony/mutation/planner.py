@@ -12,6 +12,7 @@ from colony.mutation.assembly import assemble
 from colony.mutation.body import read_body, substituted
 from colony.mutation.change import Change, settle
 from colony.mutation.checks import check_graph, containment
+from colony.mutation.deploy.planner import plan_deploy
 from colony.mutation.disk import Disk
 from colony.mutation.draft import Abandoned, Draft
 from colony.mutation.facts import Facts
@@ -23,7 +24,9 @@ from colony.mutation.plan import Plan, Refusal
 
 
 def plan(topology: Topology, document: Json, facts: Facts) -> Plan | Refusal:
-    """Plan one body, or all the entries of a manifest as one commit."""
+    """Plan one body, a deploy, or all the entries of a manifest as one commit."""
+    if isinstance(document, dict) and "deploy" in document and "manifest" not in document:
+        return check_version(topology, document) or plan_deploy(topology, document, facts)
     manifest = read_manifest(document)
     if isinstance(manifest, Refusal):
         return manifest

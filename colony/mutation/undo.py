@@ -1,22 +1,25 @@
 """Planning the reverse of a commit against today's graph. No data is deleted."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from attrs import evolve
 
 from colony.model.address import Address
 from colony.model.json import JsonObject
-from colony.model.node import Node
+from colony.model.node import FILES_DIGEST, Node
 from colony.model.topology import Topology
 from colony.mutation.assembly import assemble
 from colony.mutation.change import Change, settle
 from colony.mutation.checks import check_graph
 from colony.mutation.configs import read_config
+from colony.mutation.deploy.undoing import CannotRestore, restored_files, with_source_undone
 from colony.mutation.draft import Draft
 from colony.mutation.facts import Facts
 from colony.mutation.findings import refusal
 from colony.mutation.graph import endpoints, is_endpoint
 from colony.mutation.inverse import (
+    FileChange,
     Inverse,
     Move,
     Park,
@@ -26,7 +29,7 @@ from colony.mutation.inverse import (
     members_of,
     value_at,
 )
-from colony.mutation.plan import Plan, Refusal
+from colony.mutation.plan import Contents, Plan, Refusal
 from colony.mutation.probes import label
 
 _STAGE, _CODE = "undo", "undo_conflict"
@@ -53,6 +56,7 @@ def plan_undo(
         return refusal(_STAGE, _CODE, "", message)
     draft = Draft.on(topology, facts)
     try:
+        files = _files(stored.files, None, facts)
         change = _reverse(draft, stored)
     except _Conflict as conflict:
         culprit = _culprit(later, conflict.places)
@@ -60,7 +64,8 @@ def plan_undo(
         return refusal(_STAGE, _CODE, "", f"{str(conflict).rstrip('.')}.{advice}")
     if refused := draft.findings.refusal():  # an old config that no longer loads
         return refused
-    return evolve(assemble([change]), not_undone=stored.irreversible)
+    plan = evolve(assemble([change]), not_undone=stored.irreversible)
+    return with_source_undone(plan, stored, files, facts)
 
 
 def _reverse(draft: Draft, inverse: Inverse) -> Change:
@@ -119,13 +124,24 @@ def _restore(draft: Draft, node: Node, step: Restore) -> None:
     members = members_of(node.config.document)
     for member in step.members:
         if digest(value_at(members, member.path)) != member.became:
-            cause = f"{'.'.join(member.path)} of {node.address} has changed since"
+            what = "a file" if member.path == (FILES_DIGEST,) else ".".join(member.path)
+            cause = f"{what} of {node.address} has changed since"
             raise _Conflict(cause, node.address)
         if member.was:
             members[member.path] = member.was[0]
         else:
             del members[member.path]
-    draft.reconfigure(node, read_config(draft, node.address, node.id, document_of(members)))
+    config = read_config(draft, node.address, node.id, document_of(members))
+    today = next((n for n in draft.before.nodes.values() if step.files and n.id == node.id), node)
+    draft.reconfigure(node, config, _files(step.files, today.address, draft.facts))
+
+
+def _files(changes: Iterable[FileChange], folder: Address | None, facts: Facts) -> Contents:
+    try:
+        return restored_files(changes, partial(facts.past.file, folder), facts)
+    except CannotRestore as error:
+        places = [folder] if folder else []
+        raise _Conflict(": ".join([*places, str(error)]), *places) from None
 
 
 def _require_ends(change: Change) -> None:

@@ -40,6 +40,7 @@ from colony.runtime.gate.keeper import Gatekeeper
 from colony.runtime.gate.ledger_sync import LedgerSync
 from colony.runtime.gate.spending import Cap, NoCap
 from colony.runtime.gate.watches import Watches
+from colony.runtime.rewiring.deploys import Deploys
 from colony.runtime.rewiring.preparing import prepare_cells
 from colony.runtime.rewiring.rewirer import Rewirer
 from colony.runtime.supervision.cell_context import Environment
@@ -81,6 +82,7 @@ class Colony:
         environment = Environment(services, dispatcher, self.ingress, self.mounts, budget, offers)
         self.supervisors = supervisors = Supervisors(environment, booted.failed, recovered.paused)
         self.rewirer = rewirer = Rewirer(services, dispatcher, supervisors, offers, booted.catalog)
+        self.deploys = Deploys(rewirer)
         watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync)
         rewirer.gate = self.gate = Gatekeeper(services, dispatcher, ledger_sync, watches)
         self.held_mutations = HeldMutations(services, dispatcher, rewirer, self.gate)

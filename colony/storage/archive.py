@@ -90,7 +90,8 @@ class Backup:
 
     def _folders(self) -> tuple[Path, ...]:
         layout = self.layout
-        return (layout.main, layout.local_templates.parent, layout.staging, layout.trash)
+        library = layout.local_templates.parent
+        return (layout.main, library, layout.sources, layout.staging, layout.trash)
 
     def _contents(self) -> Iterator[_Item]:
         for path in filter(Path.is_file, self.layout.root.iterdir()):

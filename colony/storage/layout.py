@@ -70,6 +70,10 @@ class Layout:
         return self.root / ".staging"
 
     @property
+    def sources(self) -> Path:
+        return self.root / "sources"
+
+    @property
     def trash(self) -> Path:
         return self.root / ".trash"
 

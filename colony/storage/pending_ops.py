@@ -12,9 +12,11 @@ from colony.model.json import dumps
 class DiskOp(NamedTuple):
     """`source` is an address for `move` and `trash`, else a name in the staging folder."""
 
-    action: Literal["place", "move", "trash", "template", "seed"]
+    action: Literal["place", "move", "trash", "template", "seed", "delete", "root"]
     source: str
-    target: str  # an address; for `template`, the name of a folder in `local/`
+    # An address. For `template`, the name of a folder in `local/`. For `root`, a path in the root,
+    # which is deleted if there is no `source`. For `delete`, the file below the node at `source`.
+    target: str
 
 
 def record(

@@ -39,6 +39,7 @@ from colony.toolkit.asgi import HTML, error_page
 MODULES = (
     "colony.surface.api.messages",
     "colony.surface.api.mutations",
+    "colony.surface.api.deploys",
     "colony.surface.api.gate",
     "colony.surface.api.looking",
     "colony.surface.api.conversations",

@@ -2,10 +2,14 @@
 
 import json
 import shutil
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.mutation.world import cut, lane, match, node, on, states
-from tests.support.colony import boot
+from tests.support import colony as support
 from tests.support.databases import opened
+from tests.support.projects import check_laws
 from tests.support.trees import cell, edge, hive, says, tool_call, write_template, write_tree
 
 SINK = cell("sink")
@@ -13,6 +17,15 @@ NOTES = cell("store", {"schema": {"notes": {"text": "text"}}, "query_timeout_ms"
 FETCH = "has(hop.tool_name) && hop.tool_name == 'fetch'"
 SELECT = tool_call({"operation": "select", "table": "notes", "columns": ["text"]})
 INTO_SAM = edge(".", "./sam")
+
+
+@asynccontextmanager
+async def boot(root):
+    """Whatever state a recipe ends in, it survives an export."""
+    async with support.boot(root) as colony:
+        yield colony
+        with TemporaryDirectory() as empty:
+            await check_laws(colony, Path(empty), {"BOT_TOKEN": "t0ken-value"})
 
 
 def planted(root, nodes):

@@ -10,6 +10,7 @@ async with boot(root) as colony, serve(colony) as http:
 """
 
 import atexit
+import json
 import os
 import secrets
 import select
@@ -59,6 +60,8 @@ class Daemon:
     `token` is what `http` sends, `env` adds to the environment, and `popen` goes to `Popen`.
     """
 
+    verb = "--root"
+
     def __init__(self, root, *flags, token=None, env=None, **popen):
         self.root = Path(root)
         self.flags = [*map(str, flags), *(() if "--api" in flags else ("--api", "127.0.0.1:0"))]
@@ -89,7 +92,7 @@ class Daemon:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
             notices.bind("\0" + name)
             self.process = subprocess.Popen(
-                [*COLONY, "--root", str(self.root), *self.flags],
+                [*COLONY, self.verb, str(self.root), *self.flags],
                 stdin=subprocess.DEVNULL,
                 stdout=self._stderr,
                 stderr=self._stderr,
@@ -146,6 +149,18 @@ class Daemon:
             assert self.process.poll() is None, f"the daemon ended:\n{self.stderr}"
             assert time.monotonic() < deadline, f"the daemon is not ready:\n{self.stderr}"
         return notices.recv(4096).decode()
+
+
+class Served(Daemon):
+    """`colony serve` on a project. `http` sends the token that it has left there."""
+
+    verb = "serve"
+
+    def start(self):
+        super().start()
+        if (found := self.root / ".colony/access/client.json").exists():
+            self.http.headers.update(bearer(json.loads(found.read_text())["token"]))
+        return self
 
 
 @asynccontextmanager

@@ -28,5 +28,6 @@ class Options:
     bridged: bool = False
     clock: Callable[[], float] = time.time
     clock_type: Callable[[Callable[[], float]], WallClock] = WallClock
+    env_optional: bool = False  # `env` may be missing, as the one in the root may
     # Cell types that win over the installed ones of the same name.
     cell_types: Mapping[str, type[Cell[Any]]] = field(factory=dict)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import apsw
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from colony.model.faults import Faults
 from colony.model.ids import new_id
@@ -107,6 +107,8 @@ def load(
     reading = _Reading(options, layout, settings, cell_types)
     finisher = roll_forward.RollForward(layout, cell_types, reading.env, durable)
     try:
+        if any(roll_forward.changes_library(ops) for _, ops, _ in pending_ops.read(connection)):
+            reading.options = evolve(options, rescan_templates=True)
         _finish_pending(connection, finisher)
         stage = StagingArea(layout, cell_types, reading.env, layout.staging / new_id())
         report = reading.run(connection, stage)
@@ -189,7 +191,7 @@ class _Reading:
 
     def __attrs_post_init__(self) -> None:
         self.env = _attempt(lambda: read_env(self.layout, self.options.pass_env), {}, self.faults)
-        if self.options.env and not self.layout.env.exists():
+        if self.options.env and not (self.options.env_optional or self.layout.env.exists()):
             self.warnings.append(Problem(self.layout.shown(self.layout.env), "", "does not exist"))
         for key in WITHOUT_EFFECT:
             if getattr(self.settings, key) != getattr(Settings(), key):

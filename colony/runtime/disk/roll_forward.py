@@ -8,6 +8,7 @@ the next op in doubt, and each op can tell whether it has itself been done.
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import apsw
@@ -33,6 +34,10 @@ def moves(ops: Sequence[DiskOp]) -> list[tuple[Address, Address]]:
     """In order, and without those that only set a node aside."""
     pairs = ((Address(c.source), Address(c.target)) for c in ops if c.action == "move")
     return [(source, target) for source, target in pairs if not target.parked]
+
+
+def changes_library(ops: Sequence[DiskOp]) -> bool:
+    return any(op.action == "root" and "/" in op.target for op in ops)
 
 
 @frozen
@@ -73,6 +78,10 @@ class RollForward:
                 return self.layout.local_templates / op.target
             case "trash":
                 return self.layout.trash / mutation_id / op.target[1:]
+            case "root":
+                return self.layout.root / op.target
+            case "delete":
+                return self.layout.directory(Address(op.source)) / op.target
             case _:
                 return self.layout.directory(Address(op.target))
 
@@ -81,6 +90,10 @@ class RollForward:
         match op.action:
             case "place":
                 self._merge(folder / op.source, target)
+            case "root" if op.source:
+                self._rename(folder / op.source, target)
+            case "root" | "delete":
+                self._delete(target, depth=op.target.count("/"))
             case "move" | "trash":
                 self._rename(self.layout.directory(Address(op.source)), target)
             case "template":
@@ -93,6 +106,15 @@ class RollForward:
                 rows = Rows(*orjson.loads((folder / op.source).read_bytes()))
                 kind = self.cell_types[config.type]
                 insert_rows(kind, config.params, target, rows, durable=self.durable)
+
+    def _delete(self, file: Path, depth: int) -> None:
+        """With up to `depth` folders above it, as far as those are then empty."""
+        file.unlink(missing_ok=True)
+        for folder in file.parents[:depth]:
+            with suppress(OSError):
+                folder.rmdir()
+        if self.durable:
+            sync(*filter(Path.is_dir, file.parents[: depth + 1]))
 
     def _merge(self, source: Path, target: Path) -> None:
         if not (source.is_dir() and target.is_dir()):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from colony.model.template import CONFIG
 from colony.model.violation import Violation
 from colony.mutation.plan import Build, NewTemplate, Plan, Rename, Rewrite, SeedRows, Step
 from colony.runtime.core.cell_types import CellTypes
-from colony.runtime.disk import cell_folders
+from colony.runtime.disk import cell_folders, views
 from colony.storage.files import sync, sync_tree, write_files
 from colony.storage.layout import Layout
 from colony.storage.pending_ops import DiskOp
@@ -37,7 +37,7 @@ _MAX_PATH_BYTES = 400  # SQLite opens no file whose path is much longer
 
 
 def has_disk_ops(plan: Plan) -> bool:
-    return bool(plan.steps or plan.trash or plan.templates or plan.seed_rows)
+    return bool(plan.steps or plan.trash or plan.templates or plan.seed_rows or plan.root_files)
 
 
 def discard(folder: Path) -> None:
@@ -58,12 +58,20 @@ class StagingArea:
     ops: list[DiskOp] = field(factory=list)
     _done: list[tuple[Step, Path]] = field(factory=list)
     _rewritten: dict[Path, Path] = field(factory=dict)  # a node's folder, and its next config.json
+    _views: dict[Path, Path] = field(
+        factory=dict
+    )  # a node's folder, and a copy with its next files
+    _deleted: set[Path] = field(factory=set)
 
     def plan(self, plan: Plan) -> None:
         for step in plan.steps:
             match step:
                 case Build():
-                    self._require_free(step.address, step.pointer)
+                    if step.into_folder:
+                        with _blamed(step.pointer, step.address):
+                            self._require_room(step.address, step.files, ())
+                    else:
+                        self._require_free(step.address, step.pointer)
                     staged = self.build(step)
                 case Rename():
                     staged = self._rename(step)
@@ -78,6 +86,8 @@ class StagingArea:
             self._template(template)
         for seed in plan.seed_rows:
             self._seed(seed)
+        for path, content in sorted(plan.root_files.items(), key=lambda item: item[1] is not None):
+            self._root_file(path, content)
 
     def build(self, build: Build) -> Path:
         with _blamed(build.pointer, build.address):
@@ -117,16 +127,55 @@ class StagingArea:
         with _blamed("", step.address):
             standing = self.standing(step.address)
             self._require_writable(standing)
+            view = self._change_files(step, standing) if step.files else standing
             config = parse_config(step.document, self.env)
             if config.type != HIVE:
-                cell_folders.check_folder(self.cell_types[config.type], config.params, standing)
+                with views.with_store(view, standing):
+                    cell_folders.check_folder(self.cell_types[config.type], config.params, view)
             staged = self._next()
             options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-            staged.write_bytes(orjson.dumps(as_written(step.document, standing), option=options))
+            staged.write_bytes(orjson.dumps(as_written(step.document, view), option=options))
             shutil.copymode(standing / CONFIG, staged)
         self._rewritten[standing] = staged
         self.ops.append(DiskOp("place", staged.name, step.address.resolve(CONFIG)))
         return staged
+
+    def _change_files(self, step: Rewrite, standing: Path) -> Path:
+        """Returns a folder that looks as the node's will, for its type to check and import."""
+        written = {name: content for name, content in step.files.items() if content is not None}
+        deleted = sorted(step.files.keys() - written.keys())
+        self._require_room(step.address, written, deleted)
+        view = self._views[standing] = self._next().with_suffix(".view")
+        views.build(view, standing, deleted, written)
+        self.ops += (DiskOp("delete", step.address, name) for name in deleted)
+        if written:
+            write_files(staged := self._next(), written)
+            self.ops.append(DiskOp("place", staged.name, step.address))
+        return view
+
+    def _require_room(
+        self, address: Address, written: Iterable[str], deleted: Sequence[str]
+    ) -> None:
+        if folder := self._locate(address):
+            self._deleted.update(folder / name for name in deleted)
+            for name in (*deleted, *written):
+                views.require_room(folder, name, self._deleted)
+
+    def _root_file(self, path: str, content: bytes | None) -> None:
+        with _blamed("", path):
+            if content is None:
+                self._deleted.add(self.layout.root / path)
+            views.require_room(self.layout.root, path, self._deleted)
+            self._require_writable(_nearest((self.layout.root / path).parent, Path.is_dir))
+            staged = self._next()
+            if content is not None:
+                write_files(self.folder, {staged.name: content})
+        self.ops.append(DiskOp("root", "" if content is None else staged.name, path))
+
+    def next_folder(self, address: Address) -> Path:
+        """One that holds the files which the node will have."""
+        standing = self.standing(address)
+        return self._views.get(standing, standing)
 
     def _template(self, template: NewTemplate) -> None:
         with _blamed("/diff/add_templates", template.folder):
@@ -153,6 +202,8 @@ class StagingArea:
     def _locate(self, address: Address) -> Path | None:
         """Where that lies now which will be at `address` after the steps so far, if anything."""
         for step, staged in reversed(self._done):
+            if isinstance(step, Build) and step.into_folder and step.address != address:
+                continue
             if isinstance(step, Build) and step.address.contains(address):
                 return staged / address.relative_to(step.address)
             if isinstance(step, Rename):
@@ -200,8 +251,8 @@ def _unusable(segments: Sequence[str], path: Path) -> str | None:
     return None
 
 
-def _nearest(path: Path) -> Path:
-    return next(place for place in (path, *path.parents) if os.path.lexists(place))
+def _nearest(path: Path, stands: Callable[[Path], bool] = os.path.lexists) -> Path:
+    return next(filter(stands, (path, *path.parents)))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ instant leaves the old colony, or one that the next boot completes to the new on
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import apsw
@@ -28,10 +28,10 @@ from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.preparing import prepare_cells
 from colony.runtime.rewiring.verdicts import Attempt, Gate
 from colony.runtime.supervision.supervisors import Supervisors
-from colony.storage import graph, history, library, pending_ops
+from colony.storage import deployed, graph, history, library, pending_ops
 from colony.storage.library import Catalog, CatalogEntry
 from colony.storage.pending_ops import DiskOp
-from colony.storage.problems import Problem
+from colony.storage.problems import Problem, Problems
 
 # Most handlers are done in this time. One that is not goes on while the mutation commits.
 QUIESCE_SECONDS = 0.1
@@ -68,7 +68,7 @@ class PlanExecutor:
                 await trio.to_thread.run_sync(self._stage, stage)
             starting = [node for node in plan.nodes_put if node.id in plan.start]
             self._learnt = await prepare_cells(
-                services, starting, stage.standing, plan.topology, self.offers.of
+                services, starting, stage.next_folder, plan.topology, self.offers.of
             )
             self._reached("staged")
             with self.supervisors.held(stopping):
@@ -111,6 +111,8 @@ class PlanExecutor:
         graph.revive(connection, plan.revive)
         graph.delete_edges(connection, plan.edges_removed)
         graph.insert_edges(connection, plan.edges_added, now)
+        if plan.source:
+            deployed.write(connection, plan.source.recorded)
         if plan.templates:
             library.store_catalog(connection, self.catalog)
         if ops or plan.forward:
@@ -173,6 +175,9 @@ class PlanExecutor:
             self.attempt.id, ops
         )
         warnings: list[Problem] = []
+        if roll_forward.changes_library(ops):
+            with suppress(Problems):  # A template that is broken by hand is for `rescan` to report.
+                self.catalog = library.scan(layout, self.catalog, self.attempt.now, warnings)
         self.catalog = library.keep_copies(
             layout, self.catalog, self.plan.templates_used, warnings, durable=durable
         )

@@ -6,10 +6,13 @@ one half done. Planning reads the disk and therefore runs in a thread; traffic g
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections import ChainMap
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import apsw
 import structlog
@@ -34,6 +37,7 @@ from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.disk.facts import disk_facts
+from colony.runtime.disk.past import StoredPast
 from colony.runtime.disk.staging import StagingArea, has_disk_ops
 from colony.runtime.rewiring import secrecy, verdicts
 from colony.runtime.rewiring.executor import PlanExecutor, RollForwardFailed
@@ -43,11 +47,14 @@ from colony.runtime.rewiring.receipts import send_receipt
 from colony.runtime.rewiring.replay import replay_recent
 from colony.runtime.rewiring.verdicts import Attempt, Gate, Origin, Planner, Verdict
 from colony.runtime.supervision.supervisors import Supervisors
-from colony.storage import history, library
+from colony.storage import deployed, history, library
 from colony.storage.env import read_env
 from colony.storage.journal import JournalUnavailable
 from colony.storage.library import Catalog
 from colony.storage.problems import Problem, Problems
+from colony.storage.sources import SourceStore
+
+T = TypeVar("T")
 
 MAX_LIMIT = 1000
 OPERATOR = Origin()
@@ -74,6 +81,7 @@ class Rewirer:
         self._dispatcher = dispatcher
         self._supervisors = supervisors
         self._offers = offers
+        self._lent: list[dict[str, bytes]] = []
 
     async def submit(self, document: Json, origin: Origin = OPERATOR) -> Verdict:
         """A mutation or a manifest. If the caller is cancelled, it still runs to its end."""
@@ -115,6 +123,20 @@ class Rewirer:
             case Refusal() as malformed:
                 return verdicts.of_malformed_manifest(malformed)
         return Verdict.of("mutation", outcome)
+
+    @contextmanager
+    def lending(self, contents: dict[str, bytes]) -> Iterator[None]:
+        """Let plans find these files by digest. They are stored only if a plan needs them."""
+        self._lent.append(contents)
+        try:
+            yield
+        finally:
+            self._lent = [other for other in self._lent if other is not contents]
+
+    async def reading(self, read: Callable[[Topology, Facts], T]) -> T | Refusal:
+        """Look at the graph and the root as a planner does, while both stand still."""
+        async with self.lock:
+            return (await trio.to_thread.run_sync(self._plan, read, OPERATOR))[0]
 
     async def drift(self) -> JsonObject:
         topology, templates = self._dispatcher.topology, self.catalog.library()
@@ -241,6 +263,8 @@ class Rewirer:
         services = self._services
         try:
             outcome = await self._try(attempt, make_plan)
+            if outcome["outcome"] == "unchanged":
+                return outcome
             stays_held = attempt.decided and outcome.get("error_code") in verdicts.PASSING
             if outcome["outcome"] != "committed" and not stays_held:
                 await services.journal.write(partial(self._log_stop, attempt, outcome))
@@ -268,13 +292,18 @@ class Rewirer:
             # A diff with an env token is held, so that plan is only ever shown.
             applied = attempt.decided or not self._enforced(attempt.origin)
             make_plan = secrecy.discreet(make_plan, attempt.document, applied=applied)
-        plan, env = await trio.to_thread.run_sync(self._plan, make_plan)
+        plan, env = await trio.to_thread.run_sync(self._plan, make_plan, attempt.origin)
         if isinstance(plan, Refusal):
             if plan.code == "template_missing":
                 await self._adopt(await trio.to_thread.run_sync(self.catalog.without_vanished))
             why = verdicts.without_secrets(plan, attempt.document, env)
             return verdicts.rejected(attempt.id, why)
-        if verdict := await gate.judge(attempt, plan):
+        if plan.is_empty_deploy and not attempt.decided:
+            return await self._record_only(attempt, plan)
+        verdict = await gate.judge(attempt, plan)
+        if not (verdict and verdict.outcome == "rejected") and (unkept := await self._keep(plan)):
+            return verdicts.rejected(attempt.id, unkept)
+        if verdict:
             outcome: JsonObject = verdict.document["mutation"]
             return outcome
         executor = PlanExecutor(
@@ -298,7 +327,28 @@ class Rewirer:
             return secrecy.without_values(outcome, attempt.document, env)
         return outcome
 
-    def _plan(self, make_plan: Planner) -> tuple[Plan | Refusal, Mapping[str, str]]:
+    async def _keep(self, plan: Plan) -> Refusal | None:
+        """Store the files that the plan's undo, or its approval, will need."""
+        store, durable = SourceStore(self._services.layout.sources), self._services.durable
+        try:
+            if plan.contents:
+                await trio.to_thread.run_sync(partial(store.keep, plan.contents, durable=durable))
+        except OSError as error:
+            return verdicts.refusal("staging", "db", f"sources/: {error.strerror}")
+        return None
+
+    async def _record_only(self, attempt: Attempt, plan: Plan) -> JsonObject:
+        """The source may have caught up with the colony. Only an operator makes that count."""
+        if plan.source and plan.source.recorded and attempt.origin.author is None:
+            if unkept := await self._keep(plan):
+                return verdicts.rejected(attempt.id, unkept)
+            record = partial(deployed.write, changes=plan.source.recorded)
+            await self._services.journal.write(record)
+        return verdicts.unchanged(plan)
+
+    def _plan(
+        self, make_plan: Callable[[Topology, Facts], T], origin: Origin
+    ) -> tuple[T | Refusal, Mapping[str, str]]:
         services, cells = self._services, self._supervisors.by_id
         try:
             env = read_env(services.layout, services.options.pass_env)
@@ -312,6 +362,8 @@ class Rewirer:
                 services.layout, services.settings, services.cell_types, templates, env, now
             ),
             running=lambda cell_id: cell_id in cells and cells[cell_id].status == "Awake",
+            past=StoredPast(services.layout, ChainMap(*self._lent)),
+            by_operator=origin.author is None,
             failed=lambda cell_id: cell_id in cells and cells[cell_id].failed,
             offers=self._offers.of,
         )
@@ -324,7 +376,7 @@ class Rewirer:
         make_plan = _whole(document)
         if origin.author:
             make_plan = secrecy.discreet(make_plan, document, applied=False)
-        plan, env = self._plan(make_plan)
+        plan, env = self._plan(make_plan, origin)
         if isinstance(plan, Plan) and has_disk_ops(plan):
             with TemporaryDirectory() as scratch:
                 layout, cell_types = self._services.layout, self._services.cell_types

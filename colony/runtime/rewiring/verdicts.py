@@ -54,7 +54,7 @@ class Origin:
 class Verdict:
     """The answer to a request for a change. Cells and HTTP clients get the same document."""
 
-    outcome: str  # committed, held, rejected, or of a preview, valid
+    outcome: str  # committed, held, rejected, unchanged, or of a preview, valid
     document: JsonObject
 
     @classmethod
@@ -137,12 +137,22 @@ def committed(attempt: Attempt, plan: Plan) -> JsonObject:
         "changes": list(plan.changes),
         "graph_version": plan.topology.version,
         "warnings": [{"code": note.code, "message": note.message} for note in plan.warnings],
+        **plan.deploy_json(),
     }
     if attempt.kind == "undo":
         return outcome | {"undo_of": attempt.undo_of, "not_undone": list(plan.not_undone)}
     if attempt.kind == "prune":
         return outcome | {"trash": f".trash/{attempt.id}"}
     return outcome
+
+
+def unchanged(plan: Plan) -> JsonObject:
+    """Of a deploy that found no difference. It is not logged."""
+    return {
+        "outcome": "unchanged",
+        "graph_version": plan.topology.version - 1,
+        **plan.deploy_json(),
+    }
 
 
 def rejected(mutation_id: str | None, why: Refusal) -> JsonObject:

@@ -21,7 +21,7 @@ _MUTATION = shape(
 _BODY = {"anyOf": [_MUTATION, shape(["manifest"], manifest=array(_MUTATION), atomic=BOOLEAN)]}
 _OUTCOME = shape(["outcome"], outcome=STRING, id=maybe(STRING), graph_version=INTEGER)
 _VERDICT = shape(mutation=_OUTCOME, manifest=_OUTCOME)
-_STATUS = {"committed": 200, "valid": 200, "held": 202, "rejected": 422}
+_STATUS = {"committed": 200, "valid": 200, "unchanged": 200, "held": 202, "rejected": 422}
 _REJECTED = {422: "Rejected: the verdict has `error_code`, `details` and `violations`."}
 _HELD = {202: "The gate holds it for a person."}
 
@@ -33,7 +33,7 @@ routes = Routes()
 )
 async def submit_mutation(call: Call) -> Answer:
     """Apply a mutation or a manifest, and answer with the verdict."""
-    return verdict_reply(await call.colony.rewirer.submit(call.json(), _origin(call)))
+    return verdict_reply(await call.colony.rewirer.submit(call.json(), origin_of(call)))
 
 
 @routes.post(
@@ -55,13 +55,13 @@ async def submit_mutation(call: Call) -> Answer:
 async def plan_mutation(call: Call) -> Answer:
     """Say what a mutation would do. Nothing is written."""
     rewirer = call.colony.rewirer
-    return verdict_reply(await rewirer.preview(call.json(), call.query["replay"], _origin(call)))
+    return verdict_reply(await rewirer.preview(call.json(), call.query["replay"], origin_of(call)))
 
 
 @routes.post("/colony/mutations/<id>/undo", OPERATOR, reply=_VERDICT, other_replies=_REJECTED)
 async def undo_mutation(call: Call) -> Answer:
     """Reverse a mutation on today's graph. No data is deleted."""
-    return verdict_reply(await call.colony.rewirer.undo(call.path["id"], _origin(call)))
+    return verdict_reply(await call.colony.rewirer.undo(call.path["id"], origin_of(call)))
 
 
 @routes.post(
@@ -69,7 +69,7 @@ async def undo_mutation(call: Call) -> Answer:
 )
 async def prune(call: Call) -> Answer:
     """Move an inactive, unwired node or subtree to `.trash/`, and forget it."""
-    return verdict_reply(await call.colony.rewirer.prune(call.checked()["path"], _origin(call)))
+    return verdict_reply(await call.colony.rewirer.prune(call.checked()["path"], origin_of(call)))
 
 
 @routes.get(
@@ -104,7 +104,7 @@ async def rescan_templates(call: Call) -> Answer:
     return verdict_reply(await call.colony.rewirer.rescan())
 
 
-def _origin(call: Call) -> Origin:
+def origin_of(call: Call) -> Origin:
     role, name = call.caller
     return Origin(role=role, agent=name if role is Role.AGENT else None)
 

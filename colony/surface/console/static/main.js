@@ -124,6 +124,12 @@ function followLink(event) {
   }
 }
 
+// `colony serve` prints an address with the token. A fragment is sent to no server.
+const handed = /^#token=([!-~]+)$/.exec(location.hash);
+if (handed) {
+  setToken(handed[1]);
+  history.replaceState(null, "", location.pathname + location.search);
+}
 session.onSignedOut = () => location.reload();
 showConnection("connecting", "Connecting");
 live.addEventListener("online", () => showConnection("online", "Live"));

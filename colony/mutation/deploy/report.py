@@ -1,0 +1,113 @@
+"""A difference as people and the console read it: old and new values, and lines that differ."""
+
+from collections.abc import Iterable
+from difflib import unified_diff
+
+from colony.model.address import Address
+from colony.model.json import Json, JsonObject
+from colony.mutation.deploy.difference import EDGE, FILE, MEMBERS, NODE, TEMPLATE, members
+from colony.mutation.deploy.live import Live
+from colony.mutation.deploy.source import Source, config_path
+from colony.mutation.facts import Key
+from colony.mutation.inverse import is_secret
+
+MAX_DIFF_BYTES = 256 * 1024
+MAX_DIFF_LINES = 5000  # comparing them takes quadratic time at worst
+HIDDEN = "[hidden]"
+
+
+def named(key: Key) -> str:
+    subject, kind, name = key
+    if kind == EDGE:
+        return f"the edge {subject} -> {name.partition(' ')[2]}"
+    if kind == TEMPLATE:
+        return f"{name} of the template {subject}"
+    if kind == NODE:
+        return f"the node {subject}"
+    return f"{_label(key)} of {subject}" if subject else name
+
+
+def file_of(key: Key, source: Source) -> str:
+    """Where the source says it, or would."""
+    subject, kind, name = key
+    if kind == TEMPLATE:
+        return source.template_folders.get(subject, f"templates/{subject}/") + name
+    if not subject:
+        return name
+    address = source.edges[key].hive if key in source.edges else Address(subject)
+    if kind == FILE:
+        return f"main{address.resolve(name)}"
+    return source.nodes[address].file if address in source.nodes else config_path(address)
+
+
+def _label(key: Key) -> str:
+    _, kind, name = key
+    return f"{kind}.{name}" if kind in ("cell", "params") else name or kind
+
+
+def _summarized(keys: Iterable[Key]) -> list[Key]:
+    """A node that comes or goes stands for all its keys."""
+    keys = list(keys)
+    whole = {subject for subject, kind, _ in keys if kind == NODE}
+    return [key for key in keys if key[0] not in whole or key[1] in (NODE, EDGE)]
+
+
+def drift(keys: Iterable[Key], new: dict[Key, str], state: dict[Key, str]) -> list[JsonObject]:
+    """Names only."""
+    found = []
+    for key in _summarized(keys):
+        action = "removed" if key not in state else "changed" if key in new else "added"
+        found.append({"path": key[0], "kind": key[1], "action": action, "what": named(key)})
+    return found
+
+
+def changes(
+    keys: Iterable[Key], source: Source, live: Live, new: dict[Key, str], state: dict[Key, str]
+) -> list[JsonObject]:
+    """Edges are left out, since a plan lists them. So are the keys of a node that is removed."""
+    found = []
+    for key in keys:
+        subject, kind, _ = key
+        node = (subject, NODE, "")
+        if kind == EDGE or (kind != NODE and node in state and node not in new):
+            continue
+        action = "remove" if key not in new else "change" if key in state else "add"
+        entry = {"path": subject, "kind": kind, "name": _label(key), "action": action}
+        if kind in MEMBERS:
+            entry |= _values(key, source, live)
+        elif kind in (FILE, TEMPLATE):
+            entry |= _contents(key, source, live, key in state)
+        found.append(entry)
+    return found
+
+
+def _values(key: Key, source: Source, live: Live) -> JsonObject:
+    was, will = live.node(Address(key[0])), source.nodes.get(Address(key[0]))
+    shown: dict[str, Json] = {}
+    for side, document in (("old", was and was.config.document), ("new", will and will.document)):
+        if document and key[1:] in (said := members(document)):
+            value = said[key[1], key[2]]
+            shown[side] = HIDDEN if is_secret(document, key[2], value) else value
+    texts = [shown.get(side, "") for side in ("old", "new")]
+    if all(isinstance(text, str) for text in texts) and any("\n" in text for text in texts):
+        return _lines(texts[0].encode(), texts[1].encode())
+    return shown
+
+
+def _contents(key: Key, source: Source, live: Live, stands: bool) -> JsonObject:
+    # A file that no deploy has written may be a cell's data, which an agent may not read.
+    readable = live.facts.by_operator or key in live.records
+    old = live.content(key) if stands and readable else None
+    return _lines(old or b"", source.content(key) or b"")
+
+
+def _lines(old: bytes, new: bytes) -> JsonObject:
+    sizes = {"old_bytes": len(old), "new_bytes": len(new)}
+    both = old + new
+    if len(both) > 2 * MAX_DIFF_BYTES or b"\0" in both or both.count(b"\n") > 2 * MAX_DIFF_LINES:
+        return sizes
+    try:
+        lines = [text.decode("utf-8-sig").splitlines() for text in (old, new)]
+    except UnicodeDecodeError:
+        return sizes
+    return {"diff": list(unified_diff(lines[0], lines[1], lineterm="", n=2))[2:]}
