@@ -95,7 +95,7 @@ def test_users_text_stays_text(hello):
 
 def test_absent_daemon_is_named_with_the_way_out(offline):
     said = offline("graph", code=1)
-    assert f"Start one with: colony --root DIR --api {offline.api}" in said
+    assert f"Start one with: colony serve DIR --api {offline.api}" in said
 
 
 def test_init_overwrites_nothing(offline, tmp_path):
@@ -184,7 +184,7 @@ def test_bare_port_is_not_taken_for_a_host():
 
 
 def test_slips_in_the_command_line_get_the_way_out(offline, tmp_path):
-    assert "colony --root DIR --api" in offline("run", code=2)
+    assert "colony serve DIR" in offline("run", code=2)
     assert f"colony --root {tmp_path} --api" in offline(tmp_path, code=2)
     assert "See: colony check --help" in offline("--root", tmp_path, "check", code=2)
 

@@ -1,4 +1,4 @@
-"""Export, then deploy to an empty root, gives the same graph. Deploying an export changes nothing."""
+"""An export gives the same graph in an empty root, and changes nothing where it came from."""
 
 import random
 import re
