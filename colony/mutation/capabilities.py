@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from colony.model.edge import Edge
 from colony.model.json import Json, dumps_sorted
-from colony.model.node import Node
+from colony.model.node import FILES_DIGEST, Node
 from colony.model.substitution import env_tokens
 from colony.mutation.blueprint import block
 from colony.mutation.change import Change
@@ -41,6 +41,8 @@ def widenings(
         # A cell that was switched off could do nothing, and a new one is judged however it starts.
         elif node.active or old is None or old.config is not node.config:
             had = set(_capabilities(old)) if old and (old.active or not node.active) else set()
+            if old and not changes[0].draft.facts.by_operator and _files(old) != _files(node):
+                had = set()  # Any file beside its config may be code.
             for capability in _capabilities(node):
                 if capability not in had:
                     yield Widening(node.address, capability.kind, capability.detail)
@@ -62,6 +64,10 @@ def widenings(
                 and not between(before, source, target.address)
             ):
                 yield Widening(source, "shell", f"can run commands through {target.address}")
+
+
+def _files(node: Node) -> Json:
+    return node.config.document.get(FILES_DIGEST)
 
 
 def _loosened(old: Node, new: Node) -> Iterator[Widening]:

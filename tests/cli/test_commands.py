@@ -185,7 +185,7 @@ def test_bare_port_is_not_taken_for_a_host():
 
 def test_slips_in_the_command_line_get_the_way_out(offline, tmp_path):
     assert "colony serve DIR" in offline("run", code=2)
-    assert f"colony --root {tmp_path} --api" in offline(tmp_path, code=2)
+    assert f"colony serve {tmp_path}" in offline(tmp_path, code=2)
     assert "See: colony check --help" in offline("--root", tmp_path, "check", code=2)
 
 

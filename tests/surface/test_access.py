@@ -51,6 +51,8 @@ MAY = {
     "GET /colony/conversations/turns": ("operator",),
     "POST /colony/conversations/cancel": ("operator",),
     "POST /colony/conversations/erase": ("operator",),
+    "POST /colony/deploy": ("operator", "agent"),
+    "GET /colony/export": ("operator",),
     "POST /colony/backup": ("operator",),
     "POST /colony/prune": ("operator",),
     "POST /colony/templates/rescan": ("operator",),
