@@ -214,3 +214,31 @@ async def test_erasing_waits_for_a_tool_that_may_have_an_effect(tmp_path, monkey
         assert files_with(tmp_path, SECRET)
         outcome = await post(http, f"{ROUTE}/erase", {"channel": "c1", "vacuum": False})
     assert "free space of colony.db" in outcome["remains"][0]
+
+
+async def test_cancelling_amid_a_backlog_on_disk_answers_each_turn_once_and_keeps_order(tmp_path):
+    go_on = trio.Event()
+
+    async def model(request):
+        if texts(request)[-1] == "3":
+            await go_on.wait()
+        return texts(request)[-1]
+
+    shop, channels, count = Shop(model), [f"c{number}" for number in range(8)], 12
+    async with served(shop, tree(tmp_path, settings={"mailbox_default_capacity": 10})) as http:
+        for number in range(count):
+            for channel in channels:
+                await shop.post(str(number), channel=channel)
+        await post(http, f"{ROUTE}/cancel", {"channel": "c1"})
+        async with trio.open_nursery() as nursery:
+            for channel in ("c2", "c3"):
+                nursery.start_soon(post, http, f"{ROUTE}/cancel", {"channel": channel})
+            go_on.set()
+        heard = [await shop.answer() for _ in range(count * len(channels))]
+        await until(lambda: shop.colony.runtime.quiet)
+        assert await shop.colony.rows("SELECT * FROM deliveries") == []
+    said = {c: [a for a in heard if a.context["channel"] == c] for c in channels}
+    assert all(len(answers) == count for answers in said.values())
+    assert sum(answer.hop.get("error_code") == "cancelled" for answer in said["c1"]) >= count - 3
+    for channel in ("c0", *channels[4:]):
+        assert [answer.text for answer in said[channel]] == [*map(str, range(count))]
