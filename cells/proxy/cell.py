@@ -143,16 +143,16 @@ class ProxyCell(Cell[Params]):
         parts = [part for part in split(text, platform.longest_part) if part.strip()] or [text]
         for number, part in enumerate(parts, 1):
             try:
-                await self._send(chat_id, part)
+                await self._send(platform.place(delivery.message.context), part)
             except (Outage, Refused) as failure:
                 if isinstance(failure, Outage):
                     self.context.unhealthy(failure.reason)
                 place = f"part {number} of {len(parts)}: " if len(parts) > 1 else ""
                 raise CellError("send_failed", f"{place}{failure}") from None
 
-    async def _send(self, chat_id: Json, text: str) -> None:
+    async def _send(self, place: JsonObject, text: str) -> None:
         """Only a throttled message is repeated: after any other failure it may have arrived."""
-        give_up_at = trio.current_time() + LONGEST_HOLD_SECONDS
+        chat_id, give_up_at = place["chat_id"], trio.current_time() + LONGEST_HOLD_SECONDS
         for _ in range(MOST_ATTEMPTS):
             now = trio.current_time()
             self._quiet_until = {chat: at for chat, at in self._quiet_until.items() if at > now}
@@ -160,7 +160,7 @@ class ProxyCell(Cell[Params]):
                 break
             await trio.sleep_until(due)
             try:
-                await self._platform.send(chat_id, text)
+                await self._platform.send(place, text)
             except Outage as outage:
                 if not outage.retry_after:
                     raise

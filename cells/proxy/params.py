@@ -50,6 +50,9 @@ class SlackParams(Params):
     )
     send_timeout_ms: int = duration(10_000, "Limit for sending one part of a reply.", mutable=False)
     envelope_dedup_secs: int = duration(900, "How long envelope ids are kept.", mutable=False)
+    markup: Literal["markdown", "mrkdwn"] = param(
+        default="markdown", doc="How a reply is written: in Markdown, or in Slack's own markup."
+    )
     thread_follow: bool = param(
         default=True, doc="Take every message in a thread where the bot was mentioned."
     )

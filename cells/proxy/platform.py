@@ -21,6 +21,7 @@ class Platform(ABC, Generic[P]):
     name: ClassVar[str]
     schema: ClassVar[str]
     chat_id_type: ClassVar[type]
+    place_keys: ClassVar[tuple[str, ...]] = ("chat_id",)
     longest_part: ClassVar[int]  # in UTF-16 units
 
     def __init__(self, params: P, context: CellContext, client: httpx2.AsyncClient) -> None:
@@ -37,15 +38,19 @@ class Platform(ABC, Generic[P]):
         """Emit what people write, until an `Outage`. Safe to cancel at any point."""
 
     @abstractmethod
-    async def send(self, chat_id: Any, text: str) -> None:
-        """Post one message, or raise `Refused` or `Outage`."""
+    async def send(self, place: JsonObject, text: str) -> None:
+        """Post one message, or raise `Refused` or `Outage`. `place` has a valid `chat_id`."""
+
+    def place(self, header: JsonObject) -> JsonObject:
+        """The keys of a hop or a context that say where a message stands."""
+        return {key: header[key] for key in self.place_keys if header.get(key) is not None}
 
     async def emit(self, turn: Emission, key: str) -> None:
-        """Over a call edge, the answer comes back with the `chat_id` that is given here."""
-        chat_id = turn.hop["chat_id"]
-        user = turn.hop.get("user_id", chat_id)
-        ids = conversation(self.context.address, str(chat_id), str(user))
-        await self.context.emit(turn, key=key, context=ids | {"chat_id": chat_id})
+        """Over a call edge, the answer comes back with the place that is given here."""
+        place = self.place(turn.hop)
+        user = turn.hop.get("user_id", place["chat_id"])
+        ids = conversation(self.context.address, ":".join(map(str, place.values())), str(user))
+        await self.context.emit(turn, key=key, context=ids | place)
 
     async def exchange(self, method: str, url: str, timeout_ms: int, **options: Any) -> Reply:
         try:

@@ -6,7 +6,7 @@ a crash leaves unacknowledged Slack sends again, and a repeat is dropped by its 
 
 from contextlib import suppress
 from math import inf
-from typing import Any
+from xml.sax.saxutils import escape, unescape
 
 import apsw
 import orjson
@@ -42,6 +42,10 @@ PERMANENT = frozenset(
     }
 )
 TRANSIENT = frozenset({"fatal_error", "internal_error", "request_timeout", "service_unavailable"})
+# Every other subtype is Slack's own news, such as a join or a new topic, or comes from a bot.
+WRITTEN_BY_PEOPLE = (None, "file_share", "me_message", "thread_broadcast")
+# Slack turns Markdown into blocks, and refuses a text that makes too many of them.
+UNFIT_FOR_BLOCKS = ("invalid_blocks", "msg_blocks_too_long")
 
 
 class Slack(Platform[SlackParams]):
@@ -165,7 +169,7 @@ class Slack(Platform[SlackParams]):
             event.get("type") in ("app_mention", "message")
             and all(isinstance(event.get(key), str) for key in ("channel", "text", "ts"))
             and not event.get("bot_id")
-            and event.get("subtype") != "bot_message"
+            and event.get("subtype") in WRITTEN_BY_PEOPLE
             and not (self._app_id and event.get("app_id") == self._app_id)
             and not (self.params.bot_user_id and event.get("user") == self.params.bot_user_id)
         )
@@ -175,11 +179,9 @@ class Slack(Platform[SlackParams]):
         channel, ts, now = event["channel"], event["ts"], int(self.context.now())
         thread = event["thread_ts"] if isinstance(event.get("thread_ts"), str) else None
         direct, mention = event.get("channel_type") == "im", event["type"] == "app_mention"
-        if direct:
-            thread = None
-        elif mention:
+        if mention and not direct:
             thread = thread or ts
-        elif not (thread and self.params.thread_follow):
+        elif not (direct or (thread and self.params.thread_follow)):
             return False
 
         def admit(connection: apsw.Connection) -> bool:
@@ -206,7 +208,7 @@ class Slack(Platform[SlackParams]):
         }
         emission = Emission(
             {key: value for key, value in hop.items() if isinstance(value, str)},
-            {"messages": [text_turn("user", event["text"])]},
+            {"messages": [text_turn("user", unescape(event["text"]))]},
             self.params.emit_to,
         )
         await self.emit(emission, f"{channel}:{ts}")
@@ -222,9 +224,22 @@ class Slack(Platform[SlackParams]):
         now = int(self.context.now())
         await self.context.db.write(write, timeout_ms=self.params.query_timeout_ms)
 
-    async def send(self, chat_id: Any, text: str) -> None:
-        channel, _, thread = chat_id.partition(":")
-        message = {"channel": channel, "text": text} | ({"thread_ts": thread} if thread else {})
+    async def send(self, place: JsonObject, text: str) -> None:
+        channel, _, thread = place["chat_id"].partition(":")
+        message = {"channel": channel} | ({"thread_ts": thread} if thread else {})
+        if self.params.markup == "mrkdwn":
+            await self._post(message | {"text": text})
+            return
+        # Beside blocks, `text` is what notifications show. Escaped, it mentions nobody.
+        message["text"] = escape(text)
+        try:
+            await self._post(message | {"blocks": [{"type": "markdown", "text": text}]})
+        except Refused as refusal:
+            if not str(refusal).endswith(UNFIT_FOR_BLOCKS):
+                raise
+            await self._post(message)
+
+    async def _post(self, message: JsonObject) -> None:
         await self._api(
             "chat.postMessage", self.params.bot_token, message, self.params.send_timeout_ms
         )

@@ -33,6 +33,7 @@ HINTS = {
 class Telegram(Platform[TelegramParams]):
     name = "Telegram"
     chat_id_type = int
+    place_keys = ("chat_id", "message_thread_id")
     longest_part = 4096
     schema = """
     CREATE TABLE IF NOT EXISTS update_cursor (
@@ -104,21 +105,24 @@ class Telegram(Platform[TelegramParams]):
         if not isinstance(text, str) or not _is_id(chat_id) or str(user_id) == self._bot_id:
             return None
         ids = {"chat_id": chat_id, "user_id": user_id, "message_id": message.get("message_id")}
+        # A reply in an ordinary group has a thread id too, which `sendMessage` would refuse.
+        if message.get("is_topic_message") is True:
+            ids["message_thread_id"] = message.get("message_thread_id")
         hop = {key: value for key, value in ids.items() if _is_id(value)} | {"platform": "telegram"}
         return Emission(hop, {"messages": [text_turn("user", text)]}, self.params.emit_to)
 
-    async def send(self, chat_id: Any, text: str) -> None:
-        reply = await self._post(chat_id, text)
+    async def send(self, place: JsonObject, text: str) -> None:
+        reply = await self._post(place, text)
         successor = member(reply.json(), "parameters").get("migrate_to_chat_id")
         if not reply.ok and _is_id(successor):
-            reply = await self._post(successor, text)
+            reply = await self._post(place | {"chat_id": successor}, text)
         if reply.status in (400, 403):
             raise Refused(self._outage(reply).reason)
         if not reply.ok:
             raise self._outage(reply)
 
-    async def _post(self, chat_id: Json, text: str) -> Reply:
-        message = {"chat_id": chat_id, "text": text}
+    async def _post(self, place: JsonObject, text: str) -> Reply:
+        message = place | {"text": text}
         return await self.exchange(
             "POST", self._url("sendMessage"), self.params.send_timeout_ms, json=message
         )

@@ -15,7 +15,7 @@ async def heard_until_end(colony, slack):
 async def test_direct_messages_mentions_and_claimed_threads_become_turns(tmp_path):
     async with slack_server() as slack:
         async with boot_cell(tmp_path, cell("proxy", slack.params())) as colony:
-            direct = slack.say("direct", thread_ts="1.1")
+            direct = slack.say("direct")
             slack.push("chatter in the channel")
             slack.push("a foreign thread", thread_ts="2.2")
             root = slack.push("mention", "app_mention")
@@ -61,7 +61,7 @@ async def test_bots_and_repeats_are_acknowledged_and_dropped(tmp_path):
 async def test_replies_reach_their_thread_in_parts_and_wait_when_throttled(tmp_path):
     async with (
         slack_server() as slack,
-        boot_cell(tmp_path, cell("proxy", slack.params())) as colony,
+        boot_cell(tmp_path, cell("proxy", slack.params(markup="mrkdwn"))) as colony,
     ):
         slack.send_faults = [throttled(1)]
         long = says("word " * 1000, "assistant")
@@ -97,3 +97,36 @@ async def test_a_request_to_reconnect_gets_a_fresh_socket(tmp_path):
         await slack.connected(2)
         slack.say("still there")
         assert (await colony.next()).text == "still there"
+
+
+async def test_people_are_heard_as_they_wrote_and_slacks_notices_are_not(tmp_path):
+    async with (
+        slack_server() as slack,
+        boot_cell(tmp_path, cell("proxy", slack.params())) as colony,
+    ):
+        slack.say("a &lt; b &amp;&amp; c &gt; &amp;lt; &copy;")
+        for subtype in ("channel_join", "channel_topic", "pinned_item", "assistant_app_thread"):
+            slack.say("a notice", subtype=subtype)
+        slack.say("with a file", subtype="file_share")
+        slack.say("in a thread", subtype="thread_broadcast", thread_ts="1.1")
+        turns = await heard_until_end(colony, slack)
+    assert [(turn.text, turn.hop["chat_id"]) for turn in turns] == [
+        ("a < b && c > &lt; &copy;", "D1"),
+        ("with a file", "D1"),
+        ("in a thread", "D1:1.1"),
+    ]
+
+
+async def test_a_reply_is_markdown_and_arrives_even_if_slack_cannot_lay_it_out(tmp_path):
+    reply, headings = "**a** < b <!channel>", "\n# x" * 60
+    async with (
+        slack_server() as slack,
+        boot_cell(tmp_path, cell("proxy", slack.params())) as colony,
+    ):
+        for text in (reply, headings):
+            assert await colony.send(says(text, "assistant"), context={"chat_id": "D1"}) == []
+    blocks = [{"type": "markdown", "text": reply}]
+    assert slack.sent == [
+        {"channel": "D1", "text": "**a** &lt; b &lt;!channel&gt;", "blocks": blocks},
+        {"channel": "D1", "text": headings},
+    ]

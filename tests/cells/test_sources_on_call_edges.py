@@ -91,3 +91,33 @@ async def test_a_voice_speaks_answers_and_apologies_and_sends_only_whole_turns(t
                     await client.next("turn")
                     assert (await client.speech())[0] == sound_of(spoken)
     assert contexts == [{"channel": "door:s", "user_id": "door:s", "call_id": "s"}] * 3
+
+
+async def test_each_telegram_topic_is_a_conversation_and_is_answered_there(tmp_path):
+    async with (
+        telegram_server() as telegram,
+        behind(tmp_path, cell("proxy", telegram.params())) as (_, contexts),
+    ):
+        telegram.say("five", -1, message_thread_id=5, is_topic_message=True)
+        telegram.say("later", -1, message_thread_id=6, is_topic_message=True)
+        telegram.say("a reply, in no topic", -1, message_thread_id=9)
+        sent = await telegram.replies(3)
+    assert {message["text"]: message.get("message_thread_id") for message in sent} == {
+        "FIVE": 5,
+        "LATER": 6,
+        "A REPLY, IN NO TOPIC": None,
+    }
+    assert {context["channel"] for context in contexts} == {"door:-1:5", "door:-1:6", "door:-1"}
+
+
+async def test_the_documented_plain_edge_carries_a_topic(tmp_path):
+    topic = "has(hop.message_thread_id) ? hop.message_thread_id : null"
+    modifier = {"set_context": {"chat_id": "hop.chat_id", "message_thread_id": topic}}
+    async with telegram_server() as telegram:
+        nodes = {"/cell": cell("proxy", telegram.params()), "/sink": cell("sink")}
+        write_tree(tmp_path, nodes | {"/": hive(edge("./cell", "./sink", modifier=modifier))})
+        async with boot(tmp_path) as colony:
+            for more in ({"message_thread_id": 5, "is_topic_message": True}, {}):
+                telegram.say("hi", -1, **more)
+                await colony.send(says("ho", "assistant"), context=(await colony.next()).context)
+    assert [message.get("message_thread_id") for message in telegram.sent] == [5, None]

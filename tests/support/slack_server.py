@@ -86,6 +86,11 @@ class Slack(Watched):
             fault = faults.pop(0)
             return await fault(request, stream) if callable(fault) else fault
         if token == BOT_TOKEN:
+            markdown = "".join(block["text"] for block in request.json.get("blocks", ()))
+            if len(markdown) > 12_000:
+                return failure("msg_blocks_too_long")
+            if markdown.count("\n# ") > 50:  # Each heading becomes a block.
+                return failure("invalid_blocks")
             self.sent.append(request.json)
             return response({"ok": True, "channel": request.json["channel"], "ts": "1.2"})
         self._tickets.add(path := f"/link/?ticket={next(self._numbers)}")

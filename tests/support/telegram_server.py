@@ -39,6 +39,7 @@ class Telegram(Watched):
         self.polls = []  # the query of each poll
         self.attempts = []  # (time, message) of each sendMessage, failed ones too
         self.sent = []
+        self.topics = set()
         self.poll_faults = []
         self.send_faults = []
 
@@ -51,7 +52,7 @@ class Telegram(Watched):
         self.changed()
         return self.unconfirmed[-1]
 
-    def say(self, text, chat_id=42, user_id=7):
+    def say(self, text, chat_id=42, user_id=7, **more):
         message = {
             "message_id": self.next_id + 5000,
             "from": {"id": user_id, "is_bot": user_id == BOT_ID, "first_name": "Test"},
@@ -59,7 +60,9 @@ class Telegram(Watched):
             "date": 1_700_000_000,
             "text": text,
         }
-        return self.push(message=message)
+        if more.get("is_topic_message"):
+            self.topics.add((chat_id, more["message_thread_id"]))
+        return self.push(message=message | more)
 
     async def replies(self, count):
         await self.until(lambda: len(self.sent) >= count)
@@ -103,6 +106,9 @@ class Telegram(Watched):
             return failure(400, "Bad Request: message text is empty")
         if len(message["text"].encode("utf-16-le")) > 2 * 4096:
             return failure(400, "Bad Request: message is too long")
+        topic = message["chat_id"], message.get("message_thread_id")
+        if "message_thread_id" in message and topic not in self.topics:
+            return failure(400, "Bad Request: message thread not found")
         self.sent.append(message)
         self.changed()
         result = {"message_id": len(self.sent), "chat": {"id": message["chat_id"]}}
