@@ -22,6 +22,7 @@ CREATE TABLE IF NOT EXISTS harness_reports (
 """
 COLUMNS = ("task_id", "session_id", "workspace", "status", "started_at", "finished_at", "detail")
 LONGEST_DETAIL = 2000
+_COST = "harness.cost."
 _CALLER = "harness.caller."  # in `meta`, which keeps a way back out of a transfer
 
 
@@ -75,6 +76,16 @@ def begin(
 def note_session(connection: apsw.Connection, task_id: str, session_id: str | None) -> None:
     update = "UPDATE harness_tasks SET session_id = ? WHERE task_id = ?"
     connection.execute(update, (session_id, task_id))
+
+
+def cost(connection: apsw.Connection, session_id: str) -> float:
+    """What has been charged for a session so far."""
+    select = "SELECT value FROM meta WHERE key = ?"
+    return float(connection.execute(select, (_COST + session_id,)).get or 0)
+
+
+def note_cost(connection: apsw.Connection, session_id: str, total: float) -> None:
+    connection.execute("REPLACE INTO meta VALUES (?, ?)", (_COST + session_id, str(total)))
 
 
 def finish(connection: apsw.Connection, task_id: str, outcome: Outcome, now: float) -> None:

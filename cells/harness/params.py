@@ -53,7 +53,12 @@ class Params:
     query_timeout_ms: int = duration(5000, "Limit for one `cell.db` call.")
 
     def environment(self) -> dict[str, str]:
-        return {n: os.environ[n] for n in self.env_passthrough if n in os.environ} | self.env
+        given = {n: os.environ[n] for n in self.env_passthrough if n in os.environ} | self.env
+        defaults = {"CLAUDE_CODE_SDK_READS_SESSION_STATE": "1"}  # It then says when it is idle.
+        if self.sandbox and self.sandbox.restricted and "HOME" in given:
+            folder = given.get("TMPDIR", given["HOME"])
+            defaults |= {"TMPDIR": folder, "CLAUDE_CODE_TMPDIR": folder}
+        return defaults | given
 
 
 @frozen(kw_only=True)

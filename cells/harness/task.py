@@ -11,6 +11,7 @@ from cells.harness import claude_code, ledger
 from cells.harness.claude_code import Result, text_of
 from cells.harness.ledger import Outcome
 from cells.harness.params import Answer, Params, Start
+from cells.harness.progress import Progress, added_cost
 from colony.cell import (
     CellContext,
     CellError,
@@ -26,6 +27,8 @@ from colony.cell import (
 from colony.process import Child, Frames, LastWords, SandboxError, start_failure
 
 MOST_OPEN_QUESTIONS = 100
+# How long the program may owe a turn without starting it. It waits as long itself.
+LONGEST_PAUSE_SECONDS = 600
 
 
 class Task:
@@ -46,6 +49,10 @@ class Task:
         self._session_id: str | None = None
         self._model: str | None = None
         self._result: Result | None = None
+        self._resumes = start.resume_session_id
+        self._progress = Progress()
+        self._session_cost = 0.0
+        self._cost: float | None = None  # of this task alone
         self._verdict: Outcome | None = None  # ours, which beats whatever the child says
         self._questions: dict[str, Json] = {}
         self._writing = trio.StrictFIFOLock()
@@ -61,7 +68,7 @@ class Task:
             "model": self._model,
         }
         if self._result:
-            facts |= {"num_turns": self._result.num_turns, "cost_usd": self._result.cost}
+            facts |= {"num_turns": self._result.num_turns, "cost_usd": self._cost}
         return evolve(outcome, text=redact(outcome.text, self._secrets), facts=facts)
 
     def stop(self, verdict: Outcome) -> None:
@@ -70,6 +77,8 @@ class Task:
 
     async def run(self) -> Outcome:
         params = self._params
+        if session := self._resumes:
+            self._session_cost = await self._context.db.read(lambda c: ledger.cost(c, session))
         try:
             self._child = await self._context.children.start(
                 self._launch.argv,
@@ -100,7 +109,7 @@ class Task:
             nursery.cancel_scope.cancel()
         if self._result and self._result.failed:
             return Outcome("error", "harness_crashed", self._result.text)
-        if self._result:
+        if self._result and not self._progress.working:
             return Outcome("ok", None, self._result.text)
         if self._spoke:
             return Outcome("crashed", "harness_crashed", exit_text)
@@ -126,8 +135,7 @@ class Task:
     async def _take(self, frame: JsonObject) -> None:
         self._spoke = True
         kind = frame.get("type")
-        if not self._result or kind == "assistant":
-            self._patience.deadline = math.inf
+        await self._pace(frame)
         if kind == "result":
             await self._conclude(frame)
         elif kind == "system" and frame.get("subtype") == "init":
@@ -141,6 +149,17 @@ class Task:
         elif kind == "control_cancel_request":
             self._questions.pop(text_of(frame, "request_id") or "", None)
 
+    async def _pace(self, frame: JsonObject) -> None:
+        was_over = self._progress.over
+        self._progress.take(frame)
+        if self._progress.working:
+            self._patience.deadline = math.inf
+        elif not self._progress.over:
+            self._patience.deadline = trio.current_time() + LONGEST_PAUSE_SECONDS
+        elif not was_over:
+            self._patience.deadline = trio.current_time() + self._params.external_timeout_ms / 1000
+            await self._child.stdin.aclose()
+
     async def _begin(self, frame: JsonObject) -> None:
         self._session_id, self._model = text_of(frame, "session_id"), text_of(frame, "model")
         # Stored now, so that the session of a task that a crash cut short can be resumed.
@@ -149,13 +168,17 @@ class Task:
         await self._emit("progress", {"phase": "started"}, "")
 
     async def _conclude(self, frame: JsonObject) -> None:
-        charged = self._result.cost if self._result else None
         self._result = Result.of(frame)
         self._session_id = text_of(frame, "session_id") or self._session_id
-        self._patience.deadline = trio.current_time() + self._params.external_timeout_ms / 1000
-        await self._child.stdin.aclose()
-        if (cost := (self._result.cost or 0) - (charged or 0)) > 0:
-            await self._context.budget.charge(cost)
+        if (total := self._result.cost) is None:
+            return
+        added = added_cost(self._session_cost, total)
+        self._cost = (self._cost or 0) + added
+        if added:
+            await self._context.budget.charge(added)
+            self._session_cost = total
+            if session := self._session_id:
+                await self._context.db.write(lambda c: ledger.note_cost(c, session, total))
 
     async def _asked(self, request_id: str, request: Json) -> None:
         if text_of(request, "subtype") != "can_use_tool":

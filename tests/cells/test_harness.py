@@ -153,3 +153,39 @@ def test_the_workspace_root_must_exist(tmp_path):
     params = HarnessCell.parse(harness(tmp_path, workspace_root=str(tmp_path / "no"))["params"])
     with pytest.raises(Invalid, match="workspace_root"):
         HarnessCell.validate(params, tmp_path)
+
+
+async def test_a_task_ends_with_its_background_work_and_not_at_the_first_result(tmp_path):
+    async with boot_cell(tmp_path / "root", harness(tmp_path, approval="channel")) as colony:
+        for task in ("background", "woken"):
+            await colony.call(start(task, task))
+            await colony.next(event("question", task_id=task))
+            await colony.call(call("answer", task, request_id="r1", behavior="allow"))
+            result = await colony.next(event("result", task_id=task))
+            assert (result.hop["status"], result.text, result.hop["cost_usd"]) == (
+                "ok",
+                "allow",
+                0.75,
+            )
+        assert (await run_task(colony, "t", "abandon")).hop["status"] == "crashed"
+
+
+async def test_a_resumed_session_is_charged_only_what_each_task_adds(tmp_path):
+    costs = []
+    for tasks in ("ab", "cd"):
+        async with boot_cell(tmp_path / "root", harness(tmp_path)) as colony:
+            for task in tasks:
+                resume = {"resume_session_id": "session-1"} if costs else {}
+                costs.append((await run_task(colony, task, "spend", **resume)).hop["cost_usd"])
+    assert costs == [0.0315] * 4
+
+
+async def test_a_sandboxed_child_has_its_temporary_files_in_its_home(tmp_path):
+    python, work = str(Path(sys.executable).resolve().parents[1]), str(tmp_path / "work")
+    sandbox = {"trust": "restricted", "filesystem": {"read": [python], "write": [work]}}
+    config = harness(tmp_path, sandbox=sandbox, env={"HOME": work})
+    async with boot_cell(tmp_path / "root", config) as colony:
+        result = await run_task(colony, "t", "scratch")
+    if result.text.startswith("sandbox not applied"):
+        pytest.skip(result.text)
+    assert (result.hop["status"], result.text) == ("ok", work)

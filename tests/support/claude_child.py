@@ -46,9 +46,13 @@ def say(text):
 
 def finish(text, subtype="success", is_error=False, **more):
     more |= {} if text is None else {"result": text}
-    send(
-        type="result", subtype=subtype, is_error=is_error, num_turns=2, total_cost_usd=0.25, **more
-    )
+    more = {"total_cost_usd": 0.25} | more
+    send(type="result", subtype=subtype, is_error=is_error, num_turns=2, **more)
+
+
+def state(name):
+    if os.environ.get("CLAUDE_CODE_SDK_READS_SESSION_STATE") == "1":
+        send(type="system", subtype="session_state_changed", state=name)
 
 
 def ask(request_id, **request):
@@ -87,6 +91,27 @@ match prompt:
         unknown = ask("r0", subtype="hook_callback")
         answer = ask("r1", subtype="can_use_tool", tool_name="Bash", input={"command": "make"})
         finish(json.dumps([unknown, answer]))
+    case "background" | "woken" | "abandon":
+        if prompt == "woken":  # The agent has ended already, and only the state tells of more.
+            state("running")
+        else:
+            send(type="system", subtype="task_started", task_id="a", task_type="local_agent")
+        send(type="system", subtype="task_started", task_id="s", task_type="local_bash")
+        finish("Started.")
+        if prompt == "abandon":
+            sys.exit(1)
+        send(type="system", subtype="task_notification", task_id="a", status="completed")
+        send(type="system", subtype="init")
+        answer = ask("r1", subtype="can_use_tool", tool_name="Bash", input={})
+        finish(answer["response"]["behavior"], total_cost_usd=0.75)
+        state("idle")
+    case "spend":
+        with open(f"{session}.cost", "a") as turns:
+            turns.write("x")
+            finish("spent", total_cost_usd=0.0315 * turns.tell())
+    case "scratch":
+        os.mkdir(os.path.join(os.environ.get("CLAUDE_CODE_TMPDIR", "/tmp"), f"c-{os.getpid()}"))
+        finish(os.environ["TMPDIR"])
     case "garbage":
         sys.stdout.buffer.write(b"warning\n\xff\xfe\n[1]\n" + b"x" * (17 << 20) + b"\n")
         for frame in ({"message": 5}, {"message": {"content": [7, {"type": "text", "text": 1}]}}):
