@@ -55,6 +55,9 @@ class Params:
     query_timeout_ms: int = param(
         default=5000, mutable=True, check=at_least(0), doc="The time allowed for a `cell.db` call."
     )
+    catch_up: bool = param(
+        default=False, doc="Fire a missed one-off late, unless its own `catch_up` says otherwise."
+    )
     max_reminder_days: int = param(
         default=366, check=at_least(1), doc="How far ahead a reminder may lie."
     )
@@ -217,7 +220,8 @@ class TimerCell(Cell[Params]):
                 rows = schedules.active(connection, list(due))
                 for schedule in sorted(rows, key=lambda row: int(due[row.schedule_id])):
                     schedules.fire(connection, schedule, due[schedule.schedule_id], now)
-                    changes[schedule.schedule_id] = self._next(connection, schedule, now)
+                    if schedule.kind == "cron":
+                        changes[schedule.schedule_id] = self._next(connection, schedule, now)
                 return changes
 
             if due:
@@ -242,6 +246,14 @@ class TimerCell(Cell[Params]):
                 "a stored schedule cannot be planned",
                 schedule=schedule.schedule_id,
                 error=str(error),
+            )
+            return None
+        if slot is not None and slot <= now and not schedule.catches_up(self.params.catch_up):
+            self.context.log.warning(
+                "a one-off was missed: trigger or remove it, or set catch_up to fire it late",
+                schedule=schedule.schedule_id,
+                name=schedule.schedule_name,
+                at=schedule.at_utc,
             )
             return None
         return None if slot is None else Planned(slot, schedule.timing)

@@ -105,7 +105,10 @@ def parse_cron(text: str) -> Cron:
     for simple in alternatives:
         if not croniter.is_valid(simple.expression, second_at_beginning=True):
             raise ValueError(f"a number or step in {text!r} is out of range")
-    return Cron(alternatives, fixed_hours=not hour.startswith("*") and hour != "0-23")
+    cron = Cron(alternatives, fixed_hours=not hour.startswith("*") and hour != "0-23")
+    if cron.next_after(0) is None:
+        raise ValueError(f"no date matches {text!r}")
+    return cron
 
 
 def _numbered(field: str, names: str, first: int) -> str:

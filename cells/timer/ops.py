@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 from cells.timer import schedules
 from cells.timer.moments import Once, Repeating, zone_named
-from cells.timer.schedules import Schedule
+from cells.timer.schedules import CATCH_UP, Schedule
 from colony.cell import (
     CellError,
     Invalid,
@@ -48,10 +48,13 @@ class _Timed(Op):
     cron: str | None = None
     at: str | None = None
     timezone: str | None = None
+    catch_up: bool | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.cron is not None and self.at is not None:
             raise Invalid("at", "excludes cron")
+        if self.cron is not None and self.catch_up:
+            raise Invalid("catch_up", "is only for a one-off, which has at")
         zone_named(self.timezone)
         self.moment()
 
@@ -61,8 +64,10 @@ class _Timed(Op):
         return None if self.at is None else Once.parse(self.at)
 
     def _require_ahead(self, now: float) -> None:
-        if isinstance(moment := self.moment(), Once) and moment.next_after(now) is None:
-            raise CellError("at_in_past", f"at: {moment.column} has passed")
+        if (moment := self.moment()) and moment.next_after(now) is None:
+            if isinstance(moment, Once):
+                raise CellError("at_in_past", f"at: {moment.column} has passed")
+            raise CellError("invalid_cron", "cron: all its dates have passed")
 
 
 @frozen(kw_only=True)
@@ -89,7 +94,7 @@ class Add(_Timed):
             schedule_id=self.schedule_id,
             schedule_name=self.schedule_name,
             kind="at" if isinstance(moment, Once) else "cron",
-            cron_expr=moment.column if isinstance(moment, Repeating) else None,
+            cron_expr=moment.column if isinstance(moment, Repeating) else CATCH_UP[self.catch_up],
             at_utc=moment.column if isinstance(moment, Once) else None,
             emit_to=self.emit_to,
             emit_body_json=body,
@@ -118,7 +123,7 @@ class Modify(_Timed):
 
     def apply(self, connection: apsw.Connection, now: float) -> None:
         old = self._existing(connection, active=False)
-        if (self.at if old.kind == "cron" else self.cron) is not None:
+        if (self.at or self.catch_up) if old.kind == "cron" else self.cron:
             raise CellError(
                 "kind_mismatch", f"schedule {self.schedule_id} is of kind {old.kind}; add a new one"
             )
@@ -127,6 +132,8 @@ class Modify(_Timed):
             schedule_name=old.schedule_name if self.schedule_name is None else self.schedule_name,
             emit_to=self.emit_to or old.emit_to,
         )
+        if old.kind == "at" and self.catch_up is not None:
+            new = new._replace(cron_expr=CATCH_UP[self.catch_up])
         if self.at is not None:
             new = new._replace(at_utc=Once.parse(self.at).column)
         elif old.kind == "cron" and (self.cron or self.timezone):

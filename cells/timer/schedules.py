@@ -28,6 +28,8 @@ CREATE TABLE IF NOT EXISTS schedules (
     iteration_n INTEGER NOT NULL DEFAULT 0 CHECK (typeof(iteration_n) = 'integer'),
     created_at INTEGER NOT NULL)
 """
+# A one-off has no cron, so its choice rides in `cron_expr`: a new column would make exports drift.
+CATCH_UP = {True: "CATCH_UP=true", False: "CATCH_UP=false", None: None}
 _LAST_SLOT = "timer.last_slot."
 _QUEUED = "timer.queued."
 
@@ -49,6 +51,9 @@ class Schedule(NamedTuple):
     def timing(self) -> str:
         """Equal for two schedules that are due at the same moments."""
         return str(self.cron_expr if self.kind == "cron" else self.at_utc)
+
+    def catches_up(self, default: bool) -> bool:
+        return self.cron_expr == CATCH_UP[True] if self.cron_expr else default
 
 
 class Event(NamedTuple):
@@ -82,9 +87,9 @@ def save(connection: apsw.Connection, schedule: Schedule) -> None:
 
 
 def next_slot(connection: apsw.Connection, schedule: Schedule, now: float) -> float | None:
-    """Never one that has fired, however far the clock has stepped back."""
+    """Never one that has fired, however far the clock has stepped back. A one-off's may be past."""
     if schedule.kind == "at":
-        return Once.parse(schedule.timing).next_after(now)
+        return Once.parse(schedule.timing).at.timestamp()
     find_last = "SELECT CAST(value AS INTEGER) FROM meta WHERE key = ?"
     last = connection.execute(find_last, (_LAST_SLOT + schedule.schedule_id,)).get
     timezone, cron = Repeating.split(schedule.timing)

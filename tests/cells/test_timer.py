@@ -3,11 +3,12 @@ from datetime import datetime
 
 import pytest
 import trio
+from structlog.testing import capture_logs
 
 from cells.timer import TimerCell
 from cells.timer.schedules import queued
 from colony.cell import Invalid
-from colony.model.ids import is_uuid
+from colony.model.ids import is_uuid, new_id
 from tests.cells.store_support import raw_db
 from tests.support.colony import PATIENCE, boot_cell
 from tests.support.trees import cell, tool_call
@@ -230,3 +231,38 @@ async def test_imported_schedules_are_planned_and_a_broken_one_is_passed_over(tm
 def test_a_bad_initial_schedule_fails_validation(schedules, cause):
     with pytest.raises(Invalid, match=cause):
         TimerCell.parse({"schedules": schedules})
+
+
+@pytest.mark.parametrize("default", [False, True])
+async def test_a_missed_one_off_fires_once_if_it_catches_up_and_else_warns(tmp_path, default):
+    clock = Clock()
+    choices = {A: {"catch_up": True}, B: {"catch_up": False}, C: {}}
+    given = [schedule(id_, at=at("00:01:00"), **choice) for id_, choice in choices.items()]
+    config = cell("timer", {"schedules": given, "catch_up": default})
+    late, missed = ([A, C], [B]) if default else ([A], [B, C])
+    for time, due in [("00:00:30", []), ("00:01:04", late), ("00:02:00", [])]:
+        clock.set(time)
+        with capture_logs() as logs:
+            async with boot_cell(tmp_path, config, clock=clock) as colony:
+                marker = schedule(new_id(), at=at("09:00:00"))
+                assert await request(colony, marker) == "ok"
+                await request(colony, {"op": "trigger", "schedule_id": marker["schedule_id"]})
+                events = []
+                while (found := await fired(colony))[0] != marker["schedule_id"]:
+                    events.append(found)
+        assert events == [(id_, "00:01:00", None) for id_ in due]
+        warned = [log["schedule"] for log in logs if "was missed" in log["event"]]
+        assert warned == ([] if time == "00:00:30" else missed)
+
+
+async def test_a_cron_that_can_never_fire_is_refused(tmp_path):
+    async with boot_timer(tmp_path, Clock()) as colony:
+        for cron in (
+            "0 0 0 30 2 *",
+            "0 0 0 30W 2 *",
+            "0 0 0 31 4,6 *",
+            "0 0 0 29 2 * 2031",
+            "0 0 0 1 1 * 2020",
+        ):
+            assert await request(colony, schedule(cron=cron)) == "invalid_cron"
+        assert await request(colony, schedule(cron="0 0 0 29 2 *")) == "ok"

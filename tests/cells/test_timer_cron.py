@@ -65,8 +65,6 @@ def test_day_fields(fields, days):
         ("@annually", "2031-01-01 00:00:00"),
         ("0 0 0 1 1 * 2090", "2090-01-01 00:00:00"),
         ("0 0 0 1 1 * 2020", None),
-        ("0 0 0 30 2 *", None),
-        ("0 0 0 30W 2 *", None),
     ],
 )
 def test_first_slot(cron, expected):
