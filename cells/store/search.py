@@ -10,11 +10,12 @@ from attrs import frozen
 
 from cells.store.operation import Query, Result
 from cells.store.params import Binding, Params
-from colony.cell import CellError, param
+from colony.cell import CellError, Invalid, param
 from colony.toolkit.seeds import column_names, quoted
 from colony.toolkit.tables import Table, find_table
 
 TOKENIZER = "meclaw_stem_v1"
+MAX_TEXT = 10_000
 
 _PLURAL = re.compile(r"(?<=..[bdfghklmnrtw])s$")
 _ENDING = re.compile(r"((?<=...)ern|(?<=...)e[mnrs]|(?<=...)e)$")
@@ -22,7 +23,22 @@ _ENDING = re.compile(r"((?<=...)ern|(?<=...)e[mnrs]|(?<=...)e)$")
 
 @frozen(kw_only=True)
 class Search(Query):
-    match: str = param(doc="An SQLite FTS5 query.")
+    text: str | None = param(
+        doc="Words or a question, with any punctuation. A row needs only one of the words.",
+        default=None,
+        check=lambda text: (
+            f"is longer than {MAX_TEXT} characters" if len(text) > MAX_TEXT else None
+        ),
+    )
+    match: str | None = param(doc="In place of `text`: an SQLite FTS5 query.", default=None)
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if (self.text is None) == (self.match is None):
+            raise Invalid("", "give exactly one of text and match")
+
+    def query(self, connection: apsw.Connection) -> str:
+        return _any_word(connection, self.text or "") if self.match is None else self.match
 
     def run(self, connection: apsw.Connection, params: Params) -> Result:
         table = find_table(connection, self.table)
@@ -33,8 +49,24 @@ class Search(Query):
             f"FROM {index} CROSS JOIN {table.sql} t ON t.{table.rowid} = {index}.rowid "
             f"WHERE {index}.{index} MATCH ? AND {self.where.sql(table)}"
         )
-        values, rank = (self.match, *self.where.values), ("rank", f"bm25({index}.{index})")
+        values, rank = (
+            (self.query(connection), *self.where.values),
+            ("rank", f"bm25({index}.{index})"),
+        )
         return self.answer(connection, table, source, values, score=rank)
+
+
+def _any_word(connection: apsw.Connection, text: str) -> str:
+    """Split as the index splits. In quotes, a word such as NOT is no operator."""
+    split = connection.fts5_tokenizer("unicode61")
+    words = split(
+        text.encode(),
+        apsw.FTS5_TOKENIZE_QUERY,
+        None,
+        include_offsets=False,
+        include_colocated=False,
+    )
+    return " OR ".join(f'"{word}"' for word in dict.fromkeys(words)) or '""'
 
 
 def stem(token: str) -> str:

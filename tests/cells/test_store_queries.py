@@ -193,3 +193,21 @@ async def test_seeded_aliases_get_their_key_and_the_latest_wins(tmp_path):
         assert again.hop["error_code"] == "constraint_violation"
     with raw_db(tmp_path) as db:
         assert db.execute("SELECT canonical FROM aka").get == "robert"
+
+
+async def test_plain_text_is_searched_whatever_its_punctuation(tmp_path):
+    rows = {"a": "Our return policy: 30 days", "b": "The privacy policy", "c": "Café NOT open"}
+    async with boot_store(tmp_path, fts={"notes": ["body"]}) as colony:
+        await fill(colony, [{"id": id_, "body": body} for id_, body in rows.items()])
+        for text, found in [
+            ("What is your return policy?", ["a", "b"]),
+            ('body:"returns* (AND ^-', ["a"]),
+            ("NOT", ["c"]),
+            ("cafe's\0", ["c"]),
+            ("?!\"'", []),
+            ("", []),
+        ]:
+            assert await column(colony, operation="search", text=text) == found
+        for bad in ({}, {"text": "a", "match": "a"}, {"text": "a" * 10_001}):
+            reply = await ask(colony, "search", columns=["id"], **bad)
+            assert reply.hop["error_code"] == "invalid_input"
