@@ -1,5 +1,6 @@
 """`edit`: change a part of a text file under one folder. All else stays, byte for byte."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -24,6 +25,16 @@ from colony.cell import (
 from colony.toolkit.workspace import MAX_READ_BYTES, WorkspaceParams, entry
 
 _BOM = "\ufeff"
+_LINE_END = re.compile(r"\r?\n")
+
+
+def _line_end(text: str, default: str = "\n") -> str:
+    return first[0] if (first := _LINE_END.search(text)) else default
+
+
+def _ending_in(line_end: str, text: str) -> str:
+    """A caller who writes a carriage return has chosen the line ends."""
+    return text if "\r" in text else text.replace("\n", line_end)
 
 
 @frozen
@@ -43,17 +54,24 @@ class FindReplace:
     )
 
     def apply(self, text: str, path: str) -> tuple[str, JsonObject]:
-        count = text.count(self.find)
+        literal = "\r" in self.find or "\r\n" not in text
+        count = (text if literal else text.replace("\r\n", "\n")).count(self.find)
         if not count:
-            crlf = self.find in text.replace("\r\n", "\n")
-            hint = r"; its lines end in \r\n, and so must those of `find`" if crlf else ""
-            raise CellError("pattern_not_found", f"pattern not found in {path}{hint}")
+            raise CellError("pattern_not_found", f"pattern not found in {path}")
         if self.expected_matches not in (None, count):
             problem = f"expected {self.expected_matches} matches in {path}, found {count}"
             raise CellError("unexpected_match_count", f"{problem}; nothing was changed")
         if count * (len(self.replace) - len(self.find)) > MAX_READ_BYTES:
             raise CellError("io_error", f"{path} would grow by more than {MAX_READ_BYTES} bytes")
-        return text.replace(self.find, self.replace), {"matches_changed": count}
+        changed = text.replace(self.find, self.replace) if literal else self._keep_line_ends(text)
+        return changed, {"matches_changed": count}
+
+    def _keep_line_ends(self, text: str) -> str:
+        pattern = _LINE_END.pattern.join(map(re.escape, self.find.split("\n")))
+        usual = _line_end(text)
+        return re.sub(
+            pattern, lambda match: _ending_in(_line_end(match[0], usual), self.replace), text
+        )
 
 
 @frozen
@@ -75,7 +93,7 @@ class InsertAtLine:
         for _ in range(self.line - 1):
             start = text.find("\n", start) + 1 or len(text)
         content = self.content and self.content.removesuffix("\n") + "\n"
-        return text[:start] + content + text[start:], {"inserted": 1}
+        return text[:start] + _ending_in(_line_end(text), content) + text[start:], {"inserted": 1}
 
 
 _TOOLS = (

@@ -21,6 +21,12 @@ async def test_edit_changes_only_what_it_names(tmp_path):
         for before, call, after, changed in [
             ("aaa.a", replace("aa", "é"), "éa.a", 1),
             ("\ufeffa.\r\nb.\r\n", replace(".", "", expected_matches=2), "\ufeffa\r\nb\r\n", 2),
+            ("a\r\nb\r\nc", replace("a\nb", "x\ny\\1"), "x\r\ny\\1\r\nc", 1),
+            ("a\r\nb\r\n", replace("b", "x\ny"), "a\r\nx\r\ny\r\n", 1),
+            ("a\r\nb\r\n", replace("\nb", ""), "a\r\n", 1),
+            ("a\r\nb a\nb", replace("a\nb", "x\ny"), "x\r\ny x\ny", 2),
+            ("a\r\nb\r\n", replace("\r\n", "\n"), "a\nb\n", 2),
+            ("a\r\nb\r\n", insert(2, "x\ny"), "a\r\nx\r\ny\r\nb\r\n", 1),
             ("a\nb\n", insert(2, "x"), "a\nx\nb\n", 1),
             ("a\nb\n", insert(3, "x\n"), "a\nb\nx\n", 1),
             ("a\nb", insert(3, "x"), "a\nbx\n", 1),
@@ -43,7 +49,6 @@ async def test_each_fault_has_its_code_and_changes_nothing(tmp_path):
     async with editor(tmp_path) as colony:
         for call, code, text in [
             (replace("z", ""), "pattern_not_found", "not found in f"),
-            (replace("a\na", ""), "pattern_not_found", r"end in \r\n"),
             (
                 replace("a", "", expected_matches=3),
                 "unexpected_match_count",
