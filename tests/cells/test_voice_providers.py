@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from wsproto import ConnectionType, WSConnection
 from wsproto.events import AcceptConnection
 
+from cells.voice import VoiceCell
 from cells.voice.providers.base import Mark
 from cells.voice.providers.pauses import Pauses
+from colony.cell import Invalid
 from tests.support.bridges import leaks, trouble
 from tests.support.loopback import closed_port, cut_off, garbage, hang, serve_raw
 from tests.support.speech_servers import KEY, sound_of
@@ -250,3 +252,20 @@ def test_endless_noise_is_cut_into_turns_that_whisper_can_hold():
     pieces = Pauses(8000, 700, 0.01).push(tone(1000, 8000) * 31)
     first = pieces[1 : pieces.index(Mark.ENDED)]
     assert len(b"".join(first)) == 30 * 8000 * 2
+
+
+def test_deepgrams_turn_settings_must_lie_in_its_ranges():
+    def parse(**settings):
+        stt = {"provider": "deepgram", "api_key": "k", **settings}
+        VoiceCell.parse({"mount": "v", "stt": stt, "tts": {"provider": "openai", "api_key": "k"}})
+
+    parse(eot_threshold=1.0, eager_eot_threshold=0.9, eot_timeout_ms=60_000)
+    parse(eot_threshold=0.5, eager_eot_threshold=0.3, eot_timeout_ms=500)
+    for name, values in {
+        "eot_threshold": [0.49],
+        "eager_eot_threshold": [0.29, 0.8, 0.91],
+        "eot_timeout_ms": [499],
+    }.items():
+        for value in values:
+            with pytest.raises(Invalid, match=name):
+                parse(**{name: value})

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from cells.voice.providers.base import Heard, Hearing, Listener, Mark, rate_param
 from cells.voice.providers.hosted import Hosted, base_url_param, words
-from colony.cell import JsonObject, between, not_empty, param
+from colony.cell import Invalid, JsonObject, between, not_empty, param
 
 _RATES = (8000, 16_000, 24_000, 44_100, 48_000)
 _MARKS = {
@@ -26,16 +26,22 @@ class Deepgram(Hosted, Listener):
     model: str = param(default="flux-general-multi", doc="A Flux model.", check=not_empty)
     language: str = param(default="de", doc="A hint, for a model whose name ends in `-multi`.")
     eot_threshold: float = param(
-        default=0.7, doc="The confidence that ends a turn.", check=between(0, 1)
+        default=0.7, doc="The confidence that ends a turn, from 0.5 to 1.", check=between(0.5, 1)
     )
     eager_eot_threshold: float = param(
-        default=0.3, doc="The confidence for an eager partial.", check=between(0, 1)
+        default=0.3,
+        doc="The confidence for an eager partial, from 0.3 to 0.9.",
+        check=between(0.3, 0.9),
     )
     eot_timeout_ms: int = param(
-        default=5000, doc="The silence that ends a turn in any case.", check=between(0, 60_000)
+        default=5000, doc="The silence that ends a turn in any case.", check=between(500, 60_000)
     )
     sample_rate: int = rate_param(16_000, _RATES)
     keyterms: tuple[str, ...] = param(default=(), doc="Words to favour.")
+
+    def __attrs_post_init__(self) -> None:
+        if self.eager_eot_threshold > self.eot_threshold:
+            raise Invalid("eager_eot_threshold", "must not exceed eot_threshold")
 
     @property
     def rates(self) -> tuple[int, ...]:
