@@ -14,15 +14,16 @@ let keys = 0;
 
 // Returns what to pass as `before` with the next drawing.
 export function identify(root, before = []) {
-  const forms = new Map([...root.querySelectorAll("form")].map((form) => [form, formTarget(form)]));
+  const forms = new Map([...root.querySelectorAll("form")].map((form) => [form, JSON.stringify(formTarget(form))]));
   const now = [...root.querySelectorAll(`[${OBJECT}], ${STATEFUL}`)]
     .filter((element) => !element.parentNode.closest("[phx-update=ignore]"))
     .map((element) => describe(element, forms));
-  for (const twins of groups(now, (it) => it.target).values()) {
+  for (const twins of groups(now, (it) => it.stateful && it.target).values()) {
     twins.forEach((it, i) => (it.row = twins.length > 1 && rowText(it, twins[i - 1], twins[i + 1])));
   }
   const taken = new Set();
   function pair(likeness, inOrder = false) {
+    if (taken.size === Math.min(before.length, now.length)) return;
     const olds = groups(before, likeness);
     for (const [like, news] of groups(now, likeness)) {
       if (olds.get(like)?.length !== news.length || (news.length > 1 && !inOrder)) continue;
@@ -60,7 +61,7 @@ function describe(element, forms) {
     field: element.matches(FIELDS),
     stateful: element.matches(STATEFUL),
     object: element.closest(`[${OBJECT}]`)?.getAttribute(OBJECT).split("-")[0] ?? "",
-    target: JSON.stringify([element.nodeName, scope, forms.get(form), own]),
+    target: JSON.stringify([element.nodeName, scope, own]) + forms.get(form),
   };
 }
 
@@ -69,8 +70,9 @@ function formTarget(form) {
   return form.getAttribute("id") ?? [form.getAttribute("action"), bindings(form), hidden];
 }
 
-function bindings({attributes}) {
-  return [...attributes].filter(({name}) => name.startsWith("phx-")).map(({name, value}) => [name, value]);
+function bindings(element) {
+  const names = element.getAttributeNames().filter((name) => name.startsWith("phx-"));
+  return names.map((name) => [name, element.getAttribute(name)]);
 }
 
 // The text around an element that its twins do not share, as a reader would tell them apart.

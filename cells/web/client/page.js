@@ -4,6 +4,9 @@
 import {KEY, identify} from "./identity.js";
 import morphdom from "./morphdom.js";
 
+// It loads and runs nothing. A new one each time, since Chromium slows with each form that one has held.
+const inert = () => document.implementation.createHTMLDocument();
+
 export class Page {
   drawing = false; // An element that is being moved loses the focus, and no user did that.
   #main;
@@ -16,10 +19,8 @@ export class Page {
   }
 
   draw(html) {
-    const template = document.createElement("template");
-    template.innerHTML = html;
-    const fresh = template.content.ownerDocument.createElement("div");
-    fresh.append(template.content);
+    const fresh = inert().createElement("div");
+    fresh.innerHTML = html;
     this.#remember(fresh);
     const focused = document.activeElement;
     this.drawing = true;
@@ -38,8 +39,7 @@ export class Page {
 
   #remember(root) {
     this.#known = identify(root, this.#known);
-    const inert = document.createElement("template").content.ownerDocument;
-    const copies = inert.importNode(root, true).querySelectorAll("*");
+    const copies = inert().importNode(root, true).querySelectorAll("*");
     root.querySelectorAll("*").forEach((element, i) => this.#drawn.set(element, copies[i]));
   }
 
