@@ -1,20 +1,14 @@
 """The test page of a voice, in Chromium with a fake microphone."""
 
 import trio
+import wsproto
+from wsproto.events import BytesMessage, CloseConnection, Request, TextMessage
 
 from tests.support.browser import chromium, expect, visit
 from tests.support.voices import voice
 
 FAKE_MICROPHONE = ("--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream")
 MARKUP = "<img src=x onerror=alert(1)>"
-KEEP_SOCKET = """window.WebSocket = class extends WebSocket {
-  constructor(url) { window.socket = super(url); }
-}"""
-FLOOD = """() => (function more() {
-  if (socket.readyState !== WebSocket.OPEN) return;
-  while (socket.bufferedAmount < 200_000) socket.send(new Int16Array(320));
-  setTimeout(more);
-})()"""
 
 
 async def test_the_page_sends_the_microphone_shows_turns_and_plays_speech(tmp_path):
@@ -65,20 +59,38 @@ async def test_the_page_gives_the_reason_for_an_end_and_says_what_to_do(tmp_path
             chromium(*FAKE_MICROPHONE) as browser,
             visit(browser, f"{url}?session=s&mode=hold") as page,
         ):
-            page.evaluate(f"() => {{ {KEEP_SOCKET} }}")
-            for _ in range(3):
-                expect(connect(page)).to_contain_text("Connected as s.")
-                expect(page.locator("#advice")).to_contain_text("Hold the button")
-                # Audio that the server has not read when it closes is what loses the close frame.
-                page.evaluate(FLOOD)
-                trio.from_thread.run(take_session)
-                expect(page.get_by_role("status")).to_contain_text("Disconnected")
-                assert page.get_by_role("status").inner_text() == (
-                    "Disconnected (4409): a newer connection took the session."
-                )
-                expect(page.locator("#advice")).to_contain_text("Another tab")
+            expect(connect(page)).to_contain_text("Connected as s.")
+            expect(page.locator("#advice")).to_contain_text("Hold the button")
+            trio.from_thread.run(take_session)
+            expect(page.get_by_role("status")).to_have_text(
+                "Disconnected (4409): a newer connection took the session."
+            )
+            expect(page.locator("#advice")).to_contain_text("Another tab")
             page.goto(f"{url}?session=a b")
             expect(connect(page)).to_contain_text("refused: session must be")
 
     async with voice(tmp_path) as v:
         await trio.to_thread.run_sync(use, str(v.http.base_url.join("/voice")))
+
+
+async def test_audio_that_crosses_the_close_frame_does_not_reset_the_connection(tmp_path):
+    """A browser whose write fails reports 1006. It does so only now and then, hence no browser."""
+    client = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
+
+    async def until(kind):
+        while not any(isinstance(event, kind) for event in client.events()):
+            client.receive_data(await stream.receive_some())
+
+    async with voice(tmp_path) as v:
+        url = v.http.base_url
+        async with await trio.open_tcp_stream(url.host, url.port) as stream:
+            request = Request(url.netloc.decode(), "/voice/ws?session=s&mode=hold")
+            await stream.send_all(client.send(request))
+            await until(TextMessage)
+            audio = client.send(BytesMessage(bytes(640)))
+            async with v.call():
+                await until(CloseConnection)
+                for _ in range(50):
+                    await stream.send_all(audio)
+                await stream.send_all(client.send(CloseConnection(4409)))
+                assert await stream.receive_some() == b""
