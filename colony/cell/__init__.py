@@ -1,5 +1,6 @@
 """What a cell type is written against. See `docs/writing-a-cell-type.md`."""
 
+from colony.cel import CelError, CelSyntaxError, compile_expression
 from colony.cell.base import Cell, Finding, Lifetime, Replay
 from colony.cell.bodies import (
     CellError,
@@ -35,6 +36,8 @@ __all__ = [
     "Available",
     "Blob",
     "Budget",
+    "CelError",
+    "CelSyntaxError",
     "Cell",
     "CellContext",
     "CellDb",
@@ -64,6 +67,7 @@ __all__ = [
     "arguments",
     "at_least",
     "between",
+    "compile_expression",
     "conversation",
     "dumps",
     "dumps_sorted",

@@ -173,6 +173,9 @@ class CellContext(Protocol):
     def unhealthy(self, reason: str) -> None:
         """The outside is failing, until the next `healthy`. Shown in `/health`: no secrets."""
 
+    def progress(self, text: str | None) -> None:
+        """How far long work has come, or `None` at its end. Shown in `/health`, as no trouble."""
+
     def publish(self, kind: str, data: JsonObject, *, trace_id: str | None = None) -> None:
         """Tell whoever watches `/colony/events`. Nothing is stored or routed."""
 

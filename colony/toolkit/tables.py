@@ -68,7 +68,12 @@ class Table:
 
 def content_tables(connection: apsw.Connection) -> list[str]:
     names = (str(name) for (name,) in connection.execute(_TABLES.format("")))
-    return sorted(name for name in names if name not in RUNTIME_TABLES)
+    return sorted(name for name in names if _is_content(name))
+
+
+def _is_content(name: str) -> bool:
+    """A cell type names a table `_colony_index_*` if it can make it again from its content."""
+    return name not in RUNTIME_TABLES and not name.startswith("_colony_index_")
 
 
 def find_table(connection: apsw.Connection, name: str) -> Table:

@@ -92,6 +92,11 @@ class StatusReport:
                 {"path": p, "last_success_secs": s} for p, s in sorted(liveness.items())
             ],
             "trouble": trouble,
+            "progress": [
+                {"path": cell.node.address, "text": cell.health.progress}
+                for cell in cells
+                if cell.health.progress
+            ],
             "journal_fault": fault,
             "draining": self._services.tasks.draining,
         }

@@ -49,6 +49,7 @@ class Health:
     """What `/health` shows of one cell."""
 
     trouble: str | None = None
+    progress: str | None = None
     last_success: float | None = None
 
 
@@ -291,6 +292,9 @@ class Context:
 
     def unhealthy(self, reason: str) -> None:
         self._health.trouble = reason
+
+    def progress(self, text: str | None) -> None:
+        self._health.progress = text
 
     def publish(self, kind: str, data: JsonObject, *, trace_id: str | None = None) -> None:
         self._services.events.publish(Event(kind, data, self.address, trace_id))

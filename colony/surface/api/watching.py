@@ -31,6 +31,7 @@ routes = Routes()
         version=STRING,
         io_liveness=array(having(path=STRING, last_success_secs=maybe(INTEGER))),
         trouble=array(having(path=STRING, failed=BOOLEAN, cause=maybe(STRING))),
+        progress=array(having(path=STRING, text=STRING)),
         journal_fault=maybe(STRING),
         draining=BOOLEAN,
     ),

@@ -1,0 +1,136 @@
+"""Finding the documents of a folder, and reading one into passages."""
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from structlog.typing import FilteringBoundLogger
+
+from cells.knowledge import passages
+from colony.process import Children, Frames, LastWords, Sandbox, standalone
+
+MAX_TEXT_BYTES = 20 * 1024**2
+MAX_PDF_BYTES = 100 * 1024**2
+PDF_SECONDS = 300
+
+
+class Unreadable(Exception):
+    """Its text says why, to follow the file's name."""
+
+
+def _of_html(html: str) -> list[str]:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(html, "html.parser")
+    for element in page(["script", "style", "nav", "template", "svg"]):
+        element.decompose()
+    converter = MarkdownConverter(
+        heading_style="atx", strip=["a", "img"], escape_asterisks=False, escape_underscores=False
+    )
+    return passages.of_markdown(converter.convert_soup(page))
+
+
+_TEXTS: dict[str, Callable[[str], list[str]]] = {
+    **dict.fromkeys((".md", ".markdown", ".mdx"), passages.of_markdown),
+    **dict.fromkeys((".txt", ".text", ".rst"), passages.of_text),
+    **dict.fromkeys((".html", ".htm"), _of_html),
+}
+# Whoever puts one of these in the folder expects it to be found, and should hear that it is not.
+_OFFICE = (".doc", ".docx", ".odt", ".rtf", ".ppt", ".pptx", ".xls", ".xlsx", ".epub")
+
+
+def scan(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The documents with a stamp that changes when they do, and what is wrong with others."""
+    stamps, faults = {}, {}
+    top = os.path.realpath(folder)
+
+    def note(path: str, reason: str | None) -> None:
+        name = os.fsencode(os.path.relpath(path, top)).decode(errors="replace")
+        faults["the folder" if name == "." else name] = reason or "it cannot be opened"
+
+    for parent, folders, files in os.walk(top, onerror=lambda e: note(e.filename, e.strerror)):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in folders:
+            if os.path.islink(path := os.path.join(parent, name)):
+                note(path, "a link to a folder is not followed")
+        for name in files:
+            path, suffix = os.path.join(parent, name), os.path.splitext(name)[1].lower()
+            if name.startswith((".", "~$")) or suffix not in (*_TEXTS, ".pdf", *_OFFICE):
+                continue
+            try:
+                stamps[path[len(top) + 1 :]] = _stamp(path, top, suffix)
+            except Unreadable as error:
+                note(path, str(error))
+            except OSError as error:
+                note(path, error.strerror)
+    return stamps, faults
+
+
+def _stamp(path: str, top: str, suffix: str) -> str:
+    if suffix in _OFFICE:
+        raise Unreadable("save it as PDF, HTML, Markdown or text")
+    if path.encode(errors="replace").decode() != path:
+        raise Unreadable("its name is not UTF-8")
+    if stat.S_ISLNK((facts := os.lstat(path)).st_mode):
+        if not Path(path).resolve().is_relative_to(top):
+            raise Unreadable("it is a link that leaves the folder")
+        facts = os.stat(path)
+    if not stat.S_ISREG(facts.st_mode):
+        raise Unreadable("it is not a regular file")
+    if facts.st_size > (most := MAX_PDF_BYTES if suffix == ".pdf" else MAX_TEXT_BYTES):
+        raise Unreadable(f"it is larger than {most >> 20} MiB")
+    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} {facts.st_ino}"
+
+
+async def read(path: Path, children: Children, log: FilteringBoundLogger) -> list[str]:
+    """Raises `Unreadable`."""
+    try:
+        if path.suffix.lower() == ".pdf":
+            return await _read_pdf(await trio.Path(path).read_bytes(), children, log)
+        return await trio.to_thread.run_sync(_read_text, path, abandon_on_cancel=True)
+    except OSError as error:
+        raise Unreadable(error.strerror) from None
+
+
+def _read_text(path: Path) -> list[str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise Unreadable("it holds NUL bytes; save it as UTF-8 text")
+        return _TEXTS[path.suffix.lower()](text)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(f"line {line} is not UTF-8; save it as UTF-8") from None
+    except RecursionError:
+        raise Unreadable("it is nested too deeply") from None
+
+
+async def _read_pdf(content: bytes, children: Children, log: FilteringBoundLogger) -> list[str]:
+    command = standalone.command("cells.knowledge.pdf", "-P")
+    env = children.environment(Sandbox("restricted")) | standalone.environment()
+    last_words, frames = LastWords([]), []
+    async with (
+        children.spawn(command, env=env, kill_grace=0) as child,
+        trio.open_nursery() as tasks,
+    ):
+        tasks.cancel_scope.relative_deadline = PDF_SECONDS
+        tasks.start_soon(last_words.drain, child.stderr)
+        with suppress(trio.BrokenResourceError):
+            await child.stdin.send_all(content)
+        await child.stdin.aclose()
+        frames = [frame async for frame in Frames(child.stdout, log)]
+        code = await child.wait()
+    if tasks.cancel_scope.cancelled_caught:
+        raise Unreadable(f"reading it took more than {PDF_SECONDS} s")
+    if code:
+        raise Unreadable(await last_words.explain("the PDF reader", code))
+    if frames and "error" in frames[-1]:
+        raise Unreadable(f"it is not a readable PDF: {frames[-1]['error'][:200]}")
+    sections = [frame["section"] for frame in frames]
+    if not (found := await trio.to_thread.run_sync(passages.of_sections, sections)):
+        raise Unreadable("it holds no text; a scan needs OCR first")
+    return found
