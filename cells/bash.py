@@ -104,6 +104,7 @@ class BashCell(ToolCell[Params]):
         await shell.stop()
         for output, fd in pipes:
             output.read_rest(fd)
+            output.redact(self.context.secrets.in_results)
         text, size = transcript(stdout, stderr, limit)
         hop = {"exit_code": max(exit_code, -1), "had_stderr": stderr.total > 0}
         return ToolResult(text, hop | size, f"exit code {hop['exit_code']}" if exit_code else "")

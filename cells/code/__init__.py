@@ -104,6 +104,10 @@ class CodeCell(Cell[Params]):
             run = await self._pool.run(write_input(delivery, self._visible_params))
             if run is None:
                 raise CellError("script_timeout", "script timed out", duration_ms=stopwatch.ms)
+            if run.stderr.total:
+                run.stderr.redact(self.context.secrets.in_errors)
+            if run.exit_code and not run.overflowed:
+                run.stdout.redact(self.context.secrets.in_errors)
             if run.stderr.total and not run.exit_code:
                 text = run.stderr.head[:LOGGED_STDERR_BYTES].decode(errors="replace")
                 self.context.log.warning("script_stderr", stderr=text)

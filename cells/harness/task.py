@@ -44,7 +44,7 @@ class Task:
         self._params = params
         self._context = context
         self._environment = params.environment()
-        self._secrets = secrets_in(self._environment)
+        self._secrets = secrets_in(self._environment) + context.secrets.in_results
         self._stopwatch = Stopwatch()
         self._session_id: str | None = None
         self._model: str | None = None
@@ -95,7 +95,8 @@ class Task:
             await self._child.aclose()
 
     async def _supervise(self) -> Outcome:
-        params, last_words = self._params, LastWords(self._secrets)
+        params = self._params
+        last_words = LastWords(self._secrets + self._context.secrets.in_errors)
         frames = Frames(self._child.stdout, self._context.log)
         self._patience.deadline = trio.current_time() + params.startup_timeout_ms / 1000
         async with trio.open_nursery() as nursery:

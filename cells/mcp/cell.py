@@ -114,15 +114,17 @@ class McpCell(Cell[Params]):
                     raise CallRefused(f"format must be one of {', '.join(forms)}")
                 return (await self._link.catalogue()).body(self.context.address, form)
             result = await self._link.call(call.name, call.arguments)
+            attachments = await results.detach(result, self.context.attach)
         except Silent as silence:
             raise CellError("provider_timeout", silence.reason) from None
         except (Outage, CallRefused) as error:
             raise CellError("mcp_error", str(error)) from None
         said = results.readable(result) if call.named_by_hop else dumps(result)
-        text = redact(said, self.params.secrets)
+        text = redact(said, self._link.secrets)
         if call.named_by_hop and result.get("isError") is True:
             raise CellError("tool_error", text)
-        return {"messages": [result_turn(text, call_id)]}
+        body: JsonObject = {"messages": [result_turn(text, call_id)]}
+        return body | {"attachments": attachments} if attachments else body
 
 
 class _Call(NamedTuple):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from cells.mcp import tools
+from cells.mcp import results, tools
 from cells.mcp.failures import CallRefused, SessionLost, Silent
 from cells.mcp.params import Params
 from colony.cell import CellContext, JsonObject, Offers, QueryTimeout
@@ -43,6 +43,10 @@ class Link:
         self._under_way = 0  # calls
         self._progress = trio.Event()  # for callers: look at the session again
         self._attention = trio.Event()  # for `run`: look at the server again
+
+    @property
+    def secrets(self) -> list[str]:
+        return self._params().secrets + self._context.secrets.in_results
 
     async def run(self) -> None:
         # Abandoned if cancelled, so that a shutdown need not wait for the import.
@@ -141,7 +145,7 @@ class Link:
         if session.ending:
             raise session.ending
         with self._deadline():
-            listed = await session.tools()
+            listed = results.redacted(await session.tools(), self.secrets)
         now = timestamp(self._context.now())
         self._catalogue = await self._context.db.write(
             lambda connection: tools.replace(connection, listed, now),

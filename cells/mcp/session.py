@@ -28,6 +28,7 @@ for _name in ("mcp.client", "mcp.shared", "client"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 _CLIENT = types.Implementation(name="colony", version=version("colony"))
+_FAULTS_OF_THE_CALL = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _AsSent = RootModel[dict[str, Any]]
 
 
@@ -96,6 +97,9 @@ class Session:
         except MCPError as error:
             if exchange.trouble:
                 raise exchange.trouble from None
+            # The protocol wants 404 for an unknown session, but many servers answer 400.
+            if exchange.refused_in_session and error.code not in _FAULTS_OF_THE_CALL:
+                raise SessionLost("the server answered 400 to its own session id") from None
             if error.code == types.PARSE_ERROR:
                 raise Outage("the server's answer is not JSON-RPC") from None
             raise CallRefused(f"{self._wire.quote(error.message)} (code {error.code})") from None

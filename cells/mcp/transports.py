@@ -29,6 +29,7 @@ class Exchange:
     """What HTTP said to one request. The SDK does not pass statuses on."""
 
     trouble: Outage | None = None
+    refused_in_session: bool = False
 
 
 # The SDK sends each request in the context of the task that asked, so calls do not mix.
@@ -63,7 +64,7 @@ async def stdio_wire(
         raise Outage(start_failure(program, error)) from None
     heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
-    wire = Wire((incoming, outgoing), params.secrets)
+    wire = Wire((incoming, outgoing), params.secrets + context.secrets.in_errors)
     last_words = LastWords(wire.secrets)
 
     async def listen() -> None:
@@ -121,6 +122,8 @@ async def http_wire(params: Params, context: CellContext) -> AsyncIterator[Wire]
             raise httpx2.DecodingError("unasked content encoding")
         if response.request.method != "POST":
             return
+        in_session = "mcp-session-id" in response.request.headers
+        exchange.refused_in_session = in_session and response.status_code == 400
         if outage := _status_trouble(response, context.now()):
             exchange.trouble = outage
         if isinstance(response.stream, httpx2.AsyncByteStream):
@@ -143,7 +146,7 @@ async def http_wire(params: Params, context: CellContext) -> AsyncIterator[Wire]
             keep_open_on_network_error=True,
         ) as streams,
     ):
-        yield Wire(streams, params.secrets)
+        yield Wire(streams, params.secrets + context.secrets.in_errors)
 
 
 def _status_trouble(response: httpx2.Response, now: float) -> Outage | None:

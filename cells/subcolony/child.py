@@ -58,7 +58,7 @@ class ChildLink:
     ) -> None:
         self._params = params
         self._context = context
-        self._secrets = secrets_in(params().environment())
+        self._secrets = secrets_in(params().environment()) + context.secrets.in_results
         self._backoff = Backoff(context)
         self._unsent: dict[str, _Request] = {}
         self._sent: dict[str, _Request] = {}
@@ -102,7 +102,8 @@ class ChildLink:
 
     async def _life(self) -> CellError:
         """One child, from its start to the reason for its end."""
-        params, last_words = self._params(), LastWords(self._secrets)
+        params = self._params()
+        last_words = LastWords(self._secrets + self._context.secrets.in_errors)
         argv, grace = params.argv(), params.kill_grace_ms / 1000
         try:
             child = await self._context.children.start(

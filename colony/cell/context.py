@@ -16,6 +16,7 @@ from colony.model.contract import Contract
 from colony.model.json import JsonObject
 from colony.model.message import Emission
 from colony.model.offers import Available, Offers
+from colony.model.redaction import Secrets
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -70,6 +71,10 @@ class CellContext(Protocol):
     @property
     def raw_params(self) -> JsonObject:
         """`params` of `config.json` with env tokens resolved. It may hold secrets."""
+
+    @property
+    def secrets(self) -> Secrets:
+        """Give these to `redact` before a child's output goes anywhere."""
 
     @property
     def log(self) -> FilteringBoundLogger: ...
@@ -163,6 +168,9 @@ class CellContext(Protocol):
 
     async def read_blob(self, blob_id: str) -> Blob | None:
         """`None` if there is none, or the contract does not consume `attachments`."""
+
+    async def attach(self, blob: Blob) -> JsonObject:
+        """Store it, and return its entry for a body's `attachments`. Raises `OSError`."""
 
     def inbound_edges(self) -> tuple[Address, ...] | None:
         """The sender of each edge into this cell; `None` unless the contract asks for them."""

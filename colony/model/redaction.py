@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, quote_plus
 
+from attrs import field, frozen
+
 REDACTED = "[redacted]"
 
 # Replacing a value such as "1" would garble every text, and the gaps would give it away.
@@ -12,6 +14,15 @@ _SHORTEST = 4
 # A shorter one may be a word, such as the key "ollama" for a server that wants none.
 _SHORTEST_UNLIKE_A_WORD = 8
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|BEARER", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+
+
+@frozen
+class Secrets:
+    """What to take out of a child's output."""
+
+    in_results: list[str] = field(repr=False)  # what its name or place shows to be secret
+    in_errors: list[str] = field(repr=False)  # also all else that env tokens gave, such as paths
 
 
 def redact(text: str, secrets: Iterable[str | None], *, keep_words: bool = False) -> str:
@@ -39,12 +50,13 @@ def redact_as(text: str, stand_ins: Mapping[str, str]) -> str:
 
 
 def secrets_in(variables: Mapping[str, str]) -> list[str]:
-    """The values whose names say that they are secret. A value such as "true" is not one."""
-    return [
-        value
-        for name, value in variables.items()
-        if len(value) >= _SHORTEST_UNLIKE_A_WORD and _SECRET_NAME.search(name)
-    ]
+    """The values whose names say that they are secret, and the passwords in URLs.
+
+    A value such as "true" is not one.
+    """
+    found = [value for name, value in variables.items() if _SECRET_NAME.search(name)]
+    found += [password for value in variables.values() for password in _URL_PASSWORD.findall(value)]
+    return [value for value in found if len(value) >= _SHORTEST_UNLIKE_A_WORD]
 
 
 def _forms(secret: str) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ import os
 import trio
 
 from colony.model.json import JsonObject
+from colony.model.redaction import redact
 from colony.model.truncation import truncate
 
 CHUNK = 65_536
@@ -36,6 +37,18 @@ class Output:
         """Empty the pipe once. A process that got away may hold it open and write on for ever."""
         self.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
 
+    def redact(self, secrets: list[str]) -> None:
+        """Call once all is read. What could be the start of a secret is dropped at a cut."""
+        unread = self.total - len(self.head)
+        text = redact(self.head.decode(errors="surrogateescape"), secrets)
+        head = text.encode(errors="surrogateescape")
+        self.total = len(head) + unread
+        if unread:
+            encoded = [secret.encode(errors="replace") for secret in secrets]
+            starts = (n for s in encoded for n in range(1, len(s)) if head.endswith(s[:n]))
+            head = head[: len(head) - max(starts, default=0)]
+        self.head = bytearray(head)
+
     async def follow(self, fd: int) -> None:
         while self.read(fd):
             await trio.lowlevel.wait_readable(fd)
@@ -47,4 +60,6 @@ def transcript(stdout: Output, stderr: Output, max_bytes: int) -> tuple[str, Jso
     if stderr.total:
         head += _STDERR_START + stderr.head + _STDERR_END
         total += len(_STDERR_START) + stderr.total + len(_STDERR_END)
-    return truncate(head, total, max_bytes)
+    # Redaction may have made an output that was cut fit again.
+    whole = stdout.total == len(stdout.head) and stderr.total == len(stderr.head)
+    return truncate(head, total, max_bytes if whole else min(max_bytes, total - 1))

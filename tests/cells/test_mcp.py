@@ -125,8 +125,8 @@ async def test_a_cell_without_a_server_idles_and_names_what_is_wrong(tmp_path):
         for body, tool, code, call_id in [
             (call("add"), "add", "endpoint_unset", "c1"),
             (says("hello"), "<unknown>", "mcp_error", ""),
-            (tool_call({"arguments": {}}), "<unknown>", "mcp_error", ""),
-            (tool_call({"name": "add", "arguments": [1]}), "<unknown>", "mcp_error", ""),
+            (tool_call({"arguments": {}}), "<unknown>", "mcp_error", "c1"),
+            (tool_call({"name": "add", "arguments": [1]}), "<unknown>", "mcp_error", "c1"),
             ({"params": {"command": "sh"}}, "__params__", "invalid_input", ""),
         ]:
             reply = await colony.call(body)

@@ -1,6 +1,7 @@
 """An `mcp` cell behind a call edge, and behind a dispatcher."""
 
 import sys
+from base64 import b64encode
 
 import pytest
 import trio
@@ -104,3 +105,76 @@ async def test_over_plain_edges_it_is_serial_unless_told(tmp_path, params, toget
         for _ in range(6):
             assert "error_code" not in (await colony.next()).hop
     assert meeting.most == together
+
+
+class Sessions:
+    """A server that answers an id from before its restart with `refusal`."""
+
+    def __init__(self, refusal):
+        self.rogue, self.refusal, self.known, self.greetings = mcp_rogue.Rogue(), refusal, None, 0
+
+    async def __call__(self, request, stream):
+        if request.method != "POST":
+            return response(b"", 405)
+        if request.json["method"] == "initialize":
+            self.greetings += 1
+            self.known = f"s{self.greetings}"
+        elif request.headers.get("mcp-session-id") != self.known:
+            return response(self.refusal, 400)
+        if not (answer := self.rogue.answer(request.json)):
+            return response(b"", 202)
+        return response(answer, 400 if "error" in answer else 200, {"mcp-session-id": self.known})
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        b"Bad Request: No valid session ID provided",
+        {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "No valid session"}},
+    ],
+)
+async def test_a_server_that_restarts_and_answers_400_is_greeted_again(tmp_path, refusal):
+    sessions = Sessions(refusal)
+    async with (
+        serve_raw(sessions) as server,
+        boot_cell(tmp_path, cell("mcp", {"endpoint": server.url})) as colony,
+    ):
+        assert "bad key" in (await colony.call(tool_call({"name": "refuse"}))).text
+        sessions.known = None
+        assert "error_code" not in (await colony.call(tool_call({"name": "echo"}))).hop
+    assert (sessions.greetings, sessions.rogue.calls) == (2, ["refuse", "echo"])
+
+
+async def test_an_image_is_an_attachment_and_structured_content_is_said_once(tmp_path):
+    image, rogue = b"\x89PNG" * 75_000, mcp_rogue.Rogue()
+    picture = {"type": "image", "mimeType": "image/png", "data": b64encode(image).decode()}
+    result = {
+        "content": [{"type": "text", "text": '{"n": 1}'}, picture],
+        "structuredContent": {"n": 1},
+    }
+
+    async def answer(request, stream):
+        if request.method != "POST" or not (reply := rogue.answer(request.json)):
+            return response(b"", 202 if request.method == "POST" else 405)
+        return response(reply | ({"result": result} if rogue.calls else {}))
+
+    async with (
+        serve_raw(answer) as server,
+        boot_cell(tmp_path, cell("mcp", {"endpoint": server.url})) as colony,
+    ):
+        dispatched = await colony.call(tool_call({}), hop={"tool_name": "echo"})
+        whole = await colony.call(tool_call({"name": "echo"}))
+        for reply in (dispatched, whole):
+            [attachment] = reply.body["attachments"]
+            assert (attachment["mime_type"], attachment["size_bytes"]) == ("image/png", 300_000)
+            assert colony.runtime.services.blobs.read(attachment["blob_id"])[1] == image
+        picture["data"] = "x"
+        failed = await colony.call(tool_call({}), hop={"tool_name": "echo"})
+    assert dispatched.text == '{"n": 1}\n[image: image/png]'
+    assert whole.json["content"][1] == {
+        "type": "image",
+        "mimeType": "image/png",
+        "blob_id": attachment["blob_id"],
+    }
+    assert failed.hop["error_code"] == "mcp_error"
+    assert failed.body["messages"][0]["id"] == tool_call({})["messages"][0]["id"]

@@ -1,7 +1,6 @@
 """Telling a cell's own fault from the machine's, and describing either without a secret."""
 
 import errno
-import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ import apsw
 from colony.cell.db import Postponed
 from colony.model.json import Json
 from colony.model.redaction import redact
+from colony.runtime.core.secrets import hidden_params
 from colony.storage.journal import STORAGE_FAULTS, JournalUnavailable
 
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.EROFS}
-_TOKEN = re.compile(r"\$?\$\{[^}]*\}")
 
 
 class NotFound(Exception):
@@ -64,37 +63,8 @@ def describe(error: BaseException, params: Json, written: Json) -> str:
     error = first_cause(error)
     where = "cell.db: " if isinstance(error, (apsw.Error, Postponed)) else ""
     text = f"{where}{type(error).__name__}: {error}"
-    return redact(text, _secrets(params, written, ""))[:1000]
+    return redact(text, (value for _, value in hidden_params(params, written)))[:1000]
 
 
 def frames(error: BaseException) -> str:
     return "".join(traceback.format_tb(first_cause(error).__traceback__))
-
-
-def _secrets(value: Json, written: Json, key: str) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, member in value.items():
-            yield from _secrets(
-                member, written.get(name) if isinstance(written, dict) else None, name
-            )
-    elif isinstance(value, list) and isinstance(written, list):
-        for member, source in zip(value, written, strict=False):
-            yield from _secrets(member, source, key)
-    elif isinstance(value, str):
-        named_so = key.lower().endswith(("key", "token", "secret", "password", "bearer"))
-        if named_so or value != written:
-            yield value
-        if isinstance(written, str) and value != written:
-            yield from _filled_in(value, written)
-
-
-def _filled_in(value: str, written: str) -> Iterator[str]:
-    """What stands in `value` where `written` has env tokens."""
-    # An escaped token stays, less one `$`.
-    marked = _TOKEN.sub(lambda token: token[0][1:] if token[0][1] == "$" else "\0", written)
-    first, *literals = marked.split("\0")
-    rest = value.removeprefix(first).removesuffix(literals.pop() if literals else "")
-    for literal in filter(None, literals):
-        part, _, rest = rest.partition(literal)
-        yield part
-    yield rest

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import orjson
@@ -21,11 +21,13 @@ from colony.model.json import MAX_DEPTH, JsonObject, dumps, is_storable
 from colony.model.message import MAX_HEADER_BYTES, Body, Cause, DeadLetter, Emission, Message
 from colony.model.node import Node
 from colony.model.offers import Available, Offers
+from colony.model.redaction import Secrets
 from colony.process.children import Children
 from colony.routing import Calling, error_reply
 from colony.routing.edges import Exits
 from colony.runtime.core.feed import Event
 from colony.runtime.core.mounts import Mounts
+from colony.runtime.core.secrets import secrets_of
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.bodies import load_body
 from colony.runtime.delivery.calls import Waiter
@@ -97,6 +99,11 @@ class Context:
     def directory(self) -> Path:
         node = self._dispatcher.router.by_id.get(self.id) if self.last_exits else None
         return self._services.layout.directory(node.address if node else self.address)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        written = self.node.config.document.get("params")
+        return secrets_of(self.raw_params, written, self._services.layout)
 
     @property
     def db(self) -> CellDb:
@@ -281,6 +288,11 @@ class Context:
         read = self._services.blobs.read
         found = await trio.to_thread.run_sync(read, blob_id, abandon_on_cancel=True)
         return found and Blob(found[0].get("mime_type", ""), found[1])
+
+    async def attach(self, blob: Blob) -> JsonObject:
+        blob_id, write = new_id(), self._services.blobs.write
+        await trio.to_thread.run_sync(write, blob_id, blob.content, blob.mime_type)
+        return {"blob_id": blob_id, "mime_type": blob.mime_type, "size_bytes": len(blob.content)}
 
     def inbound_edges(self) -> tuple[Address, ...] | None:
         if not self.contract.reads_inbound_edges:
