@@ -5,6 +5,7 @@ from functools import partial
 
 import httpx2
 import trio
+import webencodings
 from attrs import frozen
 
 from cells.web_fetch.fetch import fetch, parse_url, url_below
@@ -98,7 +99,8 @@ class WebFetchCell(ToolCell[Params]):
             raise CellError("timeout", text) from None
         except http.FAILURES as error:
             raise CellError("io_error", http.describe(error)) from None
-        text, size = truncate(page.head, page.size, params.max_bytes)
+        decoder = webencodings.IncrementalDecoder(webencodings.lookup(page.charset) or "utf-8")
+        text, size = truncate(page.head, page.size, params.max_bytes, decoder.decode)
         hop = {"http_status": page.status, "content_type": page.content_type, **size}
         if page.redirects:
             hop |= {"redirects": page.redirects, "final_url": str(page.url)}

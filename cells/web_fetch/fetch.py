@@ -34,6 +34,7 @@ class Page:
     redirects: int
     status: int
     content_type: str
+    charset: str
     head: bytes
     size: int
 
@@ -70,7 +71,8 @@ async def fetch(
             status, location = response.status_code, response.headers.get("location")
             if max_redirects is None or not (location and 300 <= status < 400):
                 content_type = response.headers.get("content-type", "")
-                return Page(url, redirects, status, content_type, *await _body(response, max_bytes))
+                charset, body = response.charset_encoding or "", await _body(response, max_bytes)
+                return Page(url, redirects, status, content_type, charset, *body)
         if redirects == max_redirects:
             break
         url = _redirected(url, location)

@@ -302,3 +302,25 @@ async def test_a_base_url_is_the_only_place_asked_and_its_login_stays_out_of_the
 def test_a_base_url_that_takes_no_path_is_refused(base_url):
     with pytest.raises(Invalid, match=r"^base_url"):
         WebFetchCell.parse({"base_url": base_url})
+
+
+async def test_a_page_is_read_in_its_charset(tmp_path):
+    pages = [
+        ("Shift_JIS", "こんにちは".encode("shift_jis"), "こんにちは"),
+        ('"ISO-8859-1"', "5 € für".encode("cp1252"), "5 € für"),
+        ("utf-16", "héllo".encode("utf-16"), "héllo"),
+        ("hex", "é".encode(), "é"),
+        (
+            "shift_jis",
+            ("a" + "あ" * 20).encode("shift_jis"),
+            "a" + "あ" * 9 + "… [truncated, 41 bytes total]",
+        ),
+    ]
+
+    async def answer(request, stream):
+        charset, content, _ = pages[int(request.path[1:])]
+        return response(content, 200, {"content-type": f"text/plain; charset={charset}"})
+
+    async with serve_raw(answer) as server, fetcher(tmp_path, max_bytes=20) as colony:
+        for number, (*_, text) in enumerate(pages):
+            assert (await get(colony, f"{server.url}/{number}")).text == text
