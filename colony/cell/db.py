@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+import os
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -13,6 +14,7 @@ import orjson
 import trio
 
 from colony.cell.delivery import Delivery
+from colony.model.bundle import sha256
 from colony.model.json import Json, JsonObject, dumps
 from colony.sqlite_faults import FILE_FAULTS
 
@@ -22,6 +24,7 @@ FORMAT_VERSION = "1"
 RECEIPTS = "_colony_receipts"
 # For a cell type's own bookkeeping, which `transfer` must not take for content.
 NOTES = "_colony_notes"
+SEEDED_FROM = "seed_sha256"  # in `meta`, so that a later edit of a seed can be reported
 RUNTIME_TABLES = frozenset({"last_input", "meta", "params", RECEIPTS, NOTES})
 BUSY_SECONDS = 30.0
 
@@ -72,6 +75,13 @@ def transaction(connection: apsw.Connection) -> Iterator[None]:
             connection.execute("ROLLBACK")
 
 
+def seeds_digest(directory: Path) -> str | None:
+    digests = []
+    for path in filter(Path.is_file, sorted((directory / "seed").glob("[!.]*.jsonl"))):
+        digests.append(f"{path.name} {sha256(path.read_bytes())}")
+    return sha256(os.fsencode("\n".join(digests))) if digests else None
+
+
 def connect(
     kind: Schema, params: Any, directory: Path, *, durable: bool = False
 ) -> apsw.Connection:
@@ -91,6 +101,8 @@ def connect(
             kind.open_db(connection, params)
             if fresh:
                 kind.seed(connection, params, directory)
+                if digest := seeds_digest(directory):
+                    connection.execute("REPLACE INTO meta VALUES (?, ?)", (SEEDED_FROM, digest))
     except BaseException:
         connection.close()
         raise

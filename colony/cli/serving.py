@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from colony.model.template import CONFIG
 from colony.mutation.deploy.difference import SERVED
 from colony.runtime.colony import Colony, open_colony
 from colony.runtime.core.options import Options
+from colony.runtime.disk.boot import BootError
 from colony.storage import deployed
 from colony.storage.files import install_files
 from colony.storage.lease import LeaseError, lease
@@ -35,6 +36,10 @@ from colony.surface.access import TokenFileError, read_tokens
 from colony.surface.listener import Endpoint
 
 _EMPTY_TREE = {CONFIG: b'{"cell": {"type": "hive"}}\n'}
+_BOOTS_FIRST = (
+    "The last deployed version, in {}, boots before the project is deployed. "
+    "Give it what it needs, such as a variable that only it still uses."
+)
 
 
 def serve(project: Path, data: Path, given: dict[str, Any], *, watch: bool) -> int:
@@ -122,7 +127,11 @@ class _Server(run.Host):
             env_optional=not self.flags.env,
         )
         while True:
-            async with open_colony(options) as colony:
+            async with AsyncExitStack() as stack:
+                try:
+                    colony = await stack.enter_async_context(open_colony(options))
+                except BootError as error:
+                    raise click.ClickException(f"{error}\n{_BOOTS_FIRST.format(self.data)}") from None
                 if self._tried is None:
                     await self._start(colony)
                 if read_settings(colony.services.layout) != colony.services.settings:

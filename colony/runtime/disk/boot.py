@@ -17,13 +17,15 @@ from colony.model.ids import new_id
 from colony.model.settings import WITHOUT_EFFECT, Settings
 from colony.model.template import Library
 from colony.model.topology import Topology
+from colony.mutation.deploy.difference import SOURCE
 from colony.runtime.core.cell_types import CellTypes
 from colony.runtime.core.options import Options
 from colony.runtime.disk import roll_forward
 from colony.runtime.disk.facts import disk_facts
+from colony.runtime.disk.root_drift import root_drift
 from colony.runtime.disk.staging import StagingArea, discard
 from colony.runtime.disk.tree_scan import TreeScan
-from colony.storage import graph, library, mail, pending_ops
+from colony.storage import deployed, graph, library, mail, pending_ops
 from colony.storage.database import EMPTY, begin_snapshot
 from colony.storage.env import read_env
 from colony.storage.graph import DATABASE, StoredGraph
@@ -214,6 +216,9 @@ class _Reading:
         )
         scan = TreeScan(stage, facts, self.stored, self.faults, self.warnings)
         topology = scan.topology()
+        # Once it has been deployed to, its source is the project, and `deploy --plan` compares.
+        if connection and self.stored.booted and not self.faults:
+            self.warnings += [] if deployed.find(connection, SOURCE) else root_drift(layout, topology)
         faults = (f for f in self.faults if not (env_broken and f.code == "env_var_missing"))
         whole = None if self.faults or scan.dangling else topology
         return Report(tuple(faults), tuple(scan.dangling), tuple(self.warnings), whole)

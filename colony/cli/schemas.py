@@ -1,0 +1,143 @@
+"""JSON Schemas of `config.json` and `colony.json` for editors, made from the types that read them."""
+
+from contextlib import suppress
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import attrs
+
+from colony.model.json import JsonObject
+from colony.model.settings import Settings
+from colony.runtime.core.cell_types import CellTypes
+
+_DRAFT = "http://json-schema.org/draft-07/schema#"  # the latest that most editors know in full
+_TYPES = {str: "string", Path: "string", int: "integer", float: "number", bool: "boolean"}
+_TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
+_TOKEN = {"type": "string", "pattern": r"\$\{"}
+
+
+def _said(schema: JsonObject, description: str) -> JsonObject:
+    return schema | {"description": description}
+
+
+def _closed(*required: str, **properties: JsonObject) -> JsonObject:
+    keys = {"required": list(required)} if required else {}
+    return {"type": "object", "properties": properties, "additionalProperties": False, **keys}
+
+
+def _count(description: str, minimum: int = 0) -> JsonObject:
+    return {"type": ["integer", "null"], "minimum": minimum, "description": description}
+
+
+_EXPRESSIONS = {"type": "object", "additionalProperties": _said(_TEXT, "A CEL expression.")}
+_NAMES = {"type": "array", "items": _TEXT}
+_EDGE = _closed(
+    "from",
+    "to",
+    **{"from": _said(_TEXT, "The sender, like ./clerk. A dot is this hive.")},
+    to=_said(_TEXT, "The receiver, like ./orders."),
+    condition=_said(_TEXT, "CEL over hop and context. The edge fires if it is true."),
+    call=_said(_FLAG, "The answer returns to the sender."),
+    default=_said(_FLAG, "Fires only if no other edge of the sender does."),
+    lane=_said(_TEXT, "The lane on which it enters a hive."),
+    delay_ms=_count("How long each message waits."),
+    modifier=_closed(
+        set_context=_EXPRESSIONS,
+        set_hop=_EXPRESSIONS,
+        delete_context=_NAMES,
+        delete_hop=_NAMES,
+        restore_ttl=_FLAG,
+    ),
+)
+_HIVE = _closed(
+    graph=_closed(edges={"type": "array", "items": _EDGE}),
+    ports=_said({"type": "array"}, "Seals the hive: the children that an outer edge may reach."),
+    required_drains={"type": "array"},
+    contract=_closed(accepts={"type": "array"}, emits={"type": "array"}),
+)
+CELL_KEYS = {
+    "id": _TEXT,
+    "template": _said(_TEXT, "For a ref: the template, like talky@5.1.0."),
+    "moved_from": _said(_TEXT, "The node's former path, so that a deploy moves its data."),
+    "timeout": _count("Seconds of idleness before the cell sleeps.", -1),
+    "idle_timeout_ms": _count("How long the cell stays awake without mail."),
+    "message_timeout": {"type": ["integer", "null"], "description": "Milliseconds for a message."},
+    "mailbox_size": _count("Messages kept in memory.", 1),
+    "restart_limit": _count("Crashes before the cell counts as failed."),
+    "provenance": _OBJECT,
+    "order_by": _said(_TEXT, "CEL. Messages with the same value are handled in order."),
+    "approve": _said({"type": ["string", "boolean"]}, "CEL or true. Such calls wait for a person."),
+    "retry": _closed(attempts=_count("Tries in all."), backoff_ms=_count("The first wait."))
+    | {"additionalProperties": True},
+    "offers": _said(_OBJECT, "What it offers over call edges, in place of what its type does."),
+}
+
+
+def config_schema(cell_types: CellTypes) -> JsonObject:
+    params = {"hive": _HIVE}
+    for name in cell_types:
+        with suppress(ImportError):  # It needs an extra that is not installed.
+            params[name] = _params(cell_types[name])
+    kinds = _said({"enum": ["hive", "ref", *cell_types]}, "What this node is.")
+    by_type = [
+        {
+            "if": {"properties": {"cell": {"properties": {"type": {"const": name}}}}},
+            "then": {"properties": {"params": schema}},
+        }
+        for name, schema in params.items()
+    ]
+    properties = {
+        "cell": _closed("type", type=kinds, **CELL_KEYS),
+        "params": _OBJECT,
+        "contract": _said(_OBJECT, "What the cell consumes and emits."),
+        "script_file": _said(_TEXT, "A file in this folder that holds the script."),
+        "birth": _said({"enum": ["active", "inactive"]}, "Whether it starts switched off."),
+        "override_params": _said(_OBJECT, "For a ref: params, by the path of a node in it."),
+        "ctx": _said(_OBJECT, "For a ref: the values of its ${ctx.*} tokens."),
+    }
+    top = {"type": "object", "required": ["cell"], "properties": properties, "allOf": by_type}
+    return {"$schema": _DRAFT, "allowComments": True, **top}
+
+
+def settings_schema() -> JsonObject:
+    return {"$schema": _DRAFT, "allowComments": True, **_fields(Settings, closed=True)}
+
+
+def _params(kind: Any) -> JsonObject:
+    """None is required, since one may come from a file, or belong to another variant."""
+    classes = (*getattr(kind, "params_variants", {}).values(), kind.params_class)
+    properties = {}
+    for each in filter(attrs.has, classes):
+        properties |= _fields(each, closed=False)["properties"]
+    return {"type": "object", "properties": properties}
+
+
+def _fields(cls: type, *, closed: bool) -> JsonObject:
+    properties = {}
+    for field in attrs.fields(attrs.resolve_types(cls)):
+        if field.init:
+            schema = _schema(field.type)
+            if "doc" in field.metadata:
+                schema = _said(schema, field.metadata["doc"])
+            if isinstance(field.default, str | int | float):
+                schema = schema | {"default": field.default}
+            properties[field.name] = schema
+    return {"type": "object", "properties": properties, "additionalProperties": not closed}
+
+
+def _schema(kind: Any) -> JsonObject:
+    origin, members = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return {"anyOf": [{"enum": list(members)}, _TOKEN]}
+    if origin in (Union, UnionType):
+        return {"anyOf": [_schema(member) for member in members]}
+    if origin in (tuple, list, frozenset):
+        return {"type": "array", "items": _schema(members[0])}
+    if kind is NoneType:
+        return {"type": "null"}
+    if attrs.has(kind) and not hasattr(kind, "from_json"):
+        return _fields(kind, closed=getattr(kind, "closed", False))
+    if isinstance(kind, type) and issubclass(kind, str):
+        return _TEXT
+    return {"type": _TYPES[kind]} if kind in _TYPES else {}
