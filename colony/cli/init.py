@@ -21,9 +21,20 @@ ENV_EXAMPLE = "env.example"
     default="hello",
     show_default=True,
 )
-def command(directory: Path, starter: str) -> None:
+@click.option("--schemas", is_flag=True, help="Only write the JSON Schemas, for an editor.")
+def command(directory: Path, starter: str, schemas: bool) -> None:
     """Write a starter colony into DIRECTORY. No file is overwritten."""
-    write_starter(starter, directory)
+    from colony.cli.schemas import write_schemas
+
+    if not schemas:
+        write_starter(starter, directory)
+    try:
+        write_schemas(directory)
+    except OSError as error:
+        raise click.ClickException(f"{directory}: cannot be written: {error.strerror}") from None
+    if schemas:
+        click.echo(f"Wrote the schemas to {directory / '.schemas'}.")
+        return
     click.echo(f"Wrote the {starter} starter. {directory / 'README.md'} says how it works.\n")
     if (STARTERS / starter / ENV_EXAMPLE).exists():
         click.echo(f"  Put your keys in {directory / '.env'}, then:")

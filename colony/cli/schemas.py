@@ -1,5 +1,6 @@
-"""JSON Schemas of `config.json` and `colony.json` for editors, made from the types that read them."""
+"""JSON Schemas of `config.json` and `colony.json`, made from the types that read them."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from types import NoneType, UnionType
@@ -60,7 +61,7 @@ CELL_KEYS = {
     "id": _TEXT,
     "template": _said(_TEXT, "For a ref: the template, like talky@5.1.0."),
     "moved_from": _said(_TEXT, "The node's former path, so that a deploy moves its data."),
-    "timeout": _count("Seconds of idleness before the cell sleeps.", -1),
+    "timeout": _count("0: sleep when idle. Above 0: after each message. -1: never.", -1),
     "idle_timeout_ms": _count("How long the cell stays awake without mail."),
     "message_timeout": {"type": ["integer", "null"], "description": "Milliseconds for a message."},
     "mailbox_size": _count("Messages kept in memory.", 1),
@@ -72,6 +73,28 @@ CELL_KEYS = {
     | {"additionalProperties": True},
     "offers": _said(_OBJECT, "What it offers over call edges, in place of what its type does."),
 }
+
+
+_EDITOR = {
+    "files.associations": {"config.json": "jsonc", "colony.json": "jsonc"},
+    "json.schemas": [
+        {"fileMatch": ["/main/**/config.json"], "url": "./.schemas/config.json"},
+        {"fileMatch": ["/colony.json"], "url": "./.schemas/colony.json"},
+    ],
+}
+
+
+def write_schemas(project: Path) -> None:
+    """The editor's settings are written only where there are none. Raises `OSError`."""
+    documents = {
+        ".schemas/config.json": config_schema(CellTypes()),
+        ".schemas/colony.json": settings_schema(),
+    }
+    if not (project / ".vscode/settings.json").exists():
+        documents[".vscode/settings.json"] = _EDITOR
+    for name, document in documents.items():
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(json.dumps(document, indent=2) + "\n")
 
 
 def config_schema(cell_types: CellTypes) -> JsonObject:
@@ -107,7 +130,7 @@ def settings_schema() -> JsonObject:
 def _params(kind: Any) -> JsonObject:
     """None is required, since one may come from a file, or belong to another variant."""
     classes = (*getattr(kind, "params_variants", {}).values(), kind.params_class)
-    properties = {}
+    properties: JsonObject = {}
     for each in filter(attrs.has, classes):
         properties |= _fields(each, closed=False)["properties"]
     return {"type": "object", "properties": properties}

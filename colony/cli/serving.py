@@ -131,7 +131,9 @@ class _Server(run.Host):
                 try:
                     colony = await stack.enter_async_context(open_colony(options))
                 except BootError as error:
-                    raise click.ClickException(f"{error}\n{_BOOTS_FIRST.format(self.data)}") from None
+                    raise click.ClickException(
+                        f"{error}\n{_BOOTS_FIRST.format(self.data)}"
+                    ) from None
                 if self._tried is None:
                     await self._start(colony)
                 if read_settings(colony.services.layout) != colony.services.settings:

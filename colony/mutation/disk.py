@@ -18,7 +18,7 @@ class Disk:
     def at(self, address: Address) -> Folder | None:
         if address in self._written:
             return self._written[address]
-        origin = self._origin(address)
+        origin = self.origin(address)
         return None if origin is None else self._today(origin)
 
     def obstacle(self, address: Address) -> Address | None:
@@ -36,14 +36,15 @@ class Disk:
         self._written[address] = folder
 
     def rename(self, source: Address, target: Address) -> None:
-        self._origins[target] = self._origin(source)
+        self._origins[target] = self.origin(source)
         for below in [address for address in self._origins if source.contains(address)]:
             self._origins[below.rebase(source, target)] = self._origins.pop(below)
         for below in [address for address in self._written if source.contains(address)]:
             self._written[below.rebase(source, target)] = self._written.pop(below)
         self._origins[source] = None
 
-    def _origin(self, address: Address) -> Address | None:
+    def origin(self, address: Address) -> Address | None:
+        """Where that lies today which will be at `address`."""
         for top in lineage(address) if self._origins else ():
             if top in self._origins:
                 origin = self._origins[top]

@@ -1,11 +1,10 @@
 """Planning the reverse of a commit against today's graph. No data is deleted."""
 
 from collections.abc import Iterable
-from functools import partial
 
 from attrs import evolve
 
-from colony.model.address import Address
+from colony.model.address import ROOT, Address
 from colony.model.json import JsonObject
 from colony.model.node import FILES_DIGEST, Node
 from colony.model.topology import Topology
@@ -56,7 +55,7 @@ def plan_undo(
         return refusal(_STAGE, _CODE, "", message)
     draft = Draft.on(topology, facts)
     try:
-        files = _files(stored.files, None, facts)
+        files = _files(draft, stored.files, None)
         change = _reverse(draft, stored)
     except _Conflict as conflict:
         culprit = _culprit(later, conflict.places)
@@ -132,13 +131,18 @@ def _restore(draft: Draft, node: Node, step: Restore) -> None:
         else:
             del members[member.path]
     config = read_config(draft, node.address, node.id, document_of(members))
-    today = next((n for n in draft.before.nodes.values() if step.files and n.id == node.id), node)
-    draft.reconfigure(node, config, _files(step.files, today.address, draft.facts))
+    draft.reconfigure(node, config, _files(draft, step.files, node.address))
 
 
-def _files(changes: Iterable[FileChange], folder: Address | None, facts: Facts) -> Contents:
+def _files(draft: Draft, changes: Iterable[FileChange], folder: Address | None) -> Contents:
+    def read(name: str) -> bytes | None:
+        if folder is None:
+            return draft.facts.past.file(None, name)
+        today = draft.disk.origin(folder.resolve(name))
+        return draft.facts.past.file(ROOT, today[1:]) if today else None
+
     try:
-        return restored_files(changes, partial(facts.past.file, folder), facts)
+        return restored_files(changes, read, draft.facts)
     except CannotRestore as error:
         places = [folder] if folder else []
         raise _Conflict(": ".join([*places, str(error)]), *places) from None

@@ -2,7 +2,7 @@
 
 Each line of input is `[ROOT, request]`, and run N works in `ROOT-N`. The line that answers it has
 a word for each run: the step at which it got SIGKILL, and last `done`. A step is a `mutation_step`
-log event, or the instant before a rename or before a folder is removed.
+log event, or the instant before a rename or a removal.
 """
 
 import gc
@@ -19,6 +19,7 @@ import trio
 
 import cells.store  # noqa: F401  (Loaded once, before the forks.)
 from colony.cel import compile_expression
+from colony.storage.project import read_project
 from tests.support.colony import boot
 
 
@@ -28,6 +29,8 @@ async def carry_out(colony, request):
         case {"undo": "last"}:
             last = (await rewirer.history())["mutations"][-1]
             verdict = await rewirer.undo(last["id"])
+        case {"project": folder}:
+            verdict = await colony.runtime.deploys.deploy(read_project(Path(folder)))
         case {"prune": path}:
             verdict = await rewirer.prune(path)
         case {"as_message": body}:
@@ -52,7 +55,7 @@ async def run(root, request, steps_to_live):
         raise structlog.DropEvent
 
     def on_audit(event, arguments):
-        if event in ("os.rename", "shutil.rmtree"):
+        if event in ("os.rename", "shutil.rmtree") or (event == "os.remove" and arguments[1] == -1):
             step(event)
 
     structlog.configure(processors=[on_log])

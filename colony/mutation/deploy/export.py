@@ -186,14 +186,16 @@ class _Writer:
     def _write(self, address: Address, node: SourceNode) -> None:
         text, meant, named = self._as_written(address)
         document = node.document | ({"birth": "inactive"} if node.dormant else {})
+        had = set(named)
+        rewritten, named = _naming(document, parse_object(text) if text else {}, named)
+        with suppress(Faults):  # With the new text in its files, the config itself may still do.
+            meant = inline_script(parse_object(text), named.get)
         old = evolve(node, document=meant)
         same = members(meant) == members(document) and _edges(old) == _edges(node)
         local = "id" in block(meant, "cell") or FILES_DIGEST in meant
-        if local or not same or (meant.get("birth") == "inactive") != node.dormant:
-            document, named = _naming(document, parse_object(text) if text else {}, named)
-            if "$schema" in meant:
-                document = {"$schema": meant["$schema"]} | document
-            text = _dumped(document)
+        lost = named.keys() != had
+        if local or lost or not same or (meant.get("birth") == "inactive") != node.dormant:
+            text = _dumped({key: meant[key] for key in ("$schema",) if key in meant} | rewritten)
         for name, content in (node.files | named | {CONFIG: text}).items():
             self.out.files[MAIN + address.resolve(name)] = content
 

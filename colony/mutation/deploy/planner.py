@@ -26,6 +26,7 @@ from colony.mutation.deploy.difference import (
     State,
     difference,
     rebased,
+    short,
 )
 from colony.mutation.deploy.live import Live
 from colony.mutation.deploy.source import Source, place, read_source
@@ -91,6 +92,7 @@ def plan_deploy(topology: Topology, document: JsonObject, facts: Facts) -> Plan 
     shown = {
         "source": source_id,
         "commit": asked.raw.get("commit"),
+        "difference": short([(key, state.get(key), new.get(key)) for key in found.changes]),
         "changes": report.changes(found.changes, source, live, new, state),
         "drift": report.drift(found.drift, new, state),
     }
@@ -108,7 +110,7 @@ def plan_deploy(topology: Topology, document: JsonObject, facts: Facts) -> Plan 
         inverse=inverse.to_json(),
         contents={**plan.contents, **bundle.contents(), **{sha256(was): was for was in replaced}},
         warnings=(*plan.warnings, *restart_warning(files)),
-        widenings=(*plan.widenings, *_widenings(found, facts)),
+        widenings=(*plan.widenings, *_widenings(found, live)),
         source=SourceChange(
             {path: content for path, (_, content) in files.items()},
             recorded | ({SERVED: source_id} if served else {}),
@@ -168,8 +170,8 @@ def _refusal(found: Difference, source: Source, facts: Facts) -> Refusal | None:
         Violation(
             "deploy_conflict",
             place(report.file_of(key, source)),
-            f"the project and the running colony disagree on {report.named(key)}, and both have "
-            f"changed since the last deploy. {_WAY_OUT}",
+            f"{report.key_of(key, source)}the project and the running colony have both changed "
+            f"{report.named(key)} since the last deploy. {_WAY_OUT}",
         )
         for key in found.conflicts[:100]
     ]
@@ -198,9 +200,11 @@ def _root_files(
     return files
 
 
-def _widenings(found: Difference, facts: Facts) -> Iterator[Widening]:
-    """What judges a change, and what later nodes are made from, is for a person to change."""
-    for subject, _, name in () if facts.by_operator else found.changes:
+def _widenings(found: Difference, live: Live) -> Iterator[Widening]:
+    """Files that belong to no one cell may judge a change, or be the code of any cell."""
+    for subject, kind, name in () if live.facts.by_operator else found.changes:
         if not subject.startswith("/"):
             what = f"the template {subject}" if subject else name
             yield Widening(ROOT, "files", f"changes {what}")
+        elif kind == FILE and (node := live.node(Address(subject))) and node.is_hive:
+            yield Widening(node.address, "files", f"changes its file {name}")

@@ -40,6 +40,13 @@ def file_of(key: Key, source: Source) -> str:
     return source.nodes[address].file if address in source.nodes else config_path(address)
 
 
+def key_of(key: Key, source: Source) -> str:
+    """Its place in that file, to put before a message."""
+    if key in source.edges:
+        return f"params.graph.edges[{source.edges[key].index}]: "
+    return f"{_label(key)}: " if key[1] in MEMBERS else ""
+
+
 def _label(key: Key) -> str:
     _, kind, name = key
     return f"{kind}.{name}" if kind in ("cell", "params") else name or kind

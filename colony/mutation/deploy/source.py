@@ -195,7 +195,8 @@ def _read_node(
 def _grow(source: Source, address: Address, marker: JsonObject, facts: Facts) -> None:
     file, numbers = config_path(address), count()
     if not facts.by_operator and any(env_tokens(block(marker, "cell"))):
-        source.fault(file, "cell.template: only an operator may name a template from .env")
+        problem = "cell.template: only an operator may use a variable of .env here"
+        source.fault(file, problem, "operator_only")
         return
     if len(source.nodes) > MAX_NEW_NODES:
         source.fault(file, f"a project may have at most {MAX_NEW_NODES} nodes")

@@ -218,7 +218,9 @@ class _Reading:
         topology = scan.topology()
         # Once it has been deployed to, its source is the project, and `deploy --plan` compares.
         if connection and self.stored.booted and not self.faults:
-            self.warnings += [] if deployed.find(connection, SOURCE) else root_drift(layout, topology)
+            self.warnings += (
+                [] if deployed.find(connection, SOURCE) else root_drift(layout, topology)
+            )
         faults = (f for f in self.faults if not (env_broken and f.code == "env_var_missing"))
         whole = None if self.faults or scan.dangling else topology
         return Report(tuple(faults), tuple(scan.dangling), tuple(self.warnings), whole)

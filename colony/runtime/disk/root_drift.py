@@ -7,7 +7,7 @@ import apsw
 
 from colony.cell.db import SEEDED_FROM, seeds_digest
 from colony.model.config import graph_edges
-from colony.model.edge import Edge
+from colony.model.edge import Edge, EdgeKey
 from colony.model.topology import Topology
 from colony.mutation.probes import label
 from colony.storage.graph import DATABASE
@@ -36,7 +36,7 @@ def root_drift(layout: Layout, topology: Topology) -> Iterator[Problem]:
 def _edges(layout: Layout, topology: Topology) -> Iterator[Problem]:
     """No condition is quoted, since it may hold a value from `.env`."""
     stored = {edge.key: edge for edge in topology.edges()}
-    written = set()
+    written = set[EdgeKey]()
     for hive in sorted(topology.hives(), key=lambda node: node.address):
         edges = [spec.at(hive.address, "") for spec in graph_edges(hive.config)]
         written.update(edge.key for edge in edges)

@@ -143,6 +143,9 @@ class Gatekeeper(Gate):
         # `add_nodes` takes over what stands at its address, which may be any cell by now.
         if len(plan.nodes_added) < len(hold.plan["nodes_added"]):
             more.append("wires in a standing node instead of a new one")
+        shown, today = (view.get("deploy", {}) for view in (hold.plan, plan.deploy_json()))
+        if shown.get("difference") != today.get("difference"):
+            more.append("deploys other changes")
         if more:
             problem = f"today it does more than was shown: {', '.join(more)}. Propose it again."
             return _refused(attempt, "approval_outdated", problem)

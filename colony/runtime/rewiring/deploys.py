@@ -92,7 +92,7 @@ def _locate(
     if numbered := _LINE.match(message):
         line, message = int(numbered[1]), message[numbered.end() :]
     elif file and file in files and file.endswith(".json"):
-        key = message.partition(": ")[0]
+        key = "cell.type" if fault.code == "unknown_cell_type" else message.partition(": ")[0]
         line = line_of(files[file], key) or line_of(files[file], f"params.{key}")
         line = line if " " not in key else None
     return evolve(fault, message=message), file, line
