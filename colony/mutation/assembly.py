@@ -93,7 +93,8 @@ def _widened(wider: Iterable[Widening]) -> list[PlanWarning]:
     """One warning for each node, or a hive would bury the others."""
     details: dict[Address, list[str]] = defaultdict(list)
     for widening in wider:
-        details[widening.address].append(widening.detail)
+        if widening.kind not in ("param", "undeclared"):  # Only the gate assumes the worst.
+            details[widening.address].append(widening.detail)
     return [PlanWarning("capability_widened", f"{a} {'; '.join(d)}") for a, d in details.items()]
 
 

@@ -1,53 +1,75 @@
-"""What a plan lets the colony do that it could not do before. No value of a param is told."""
+"""What a plan lets a node do that it could not do before. No value of a param is told.
+
+Nothing here knows a cell type. Each type declares its powers and its harmless params, and whatever
+it has not declared harmless counts as a change of what the cell can do.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+
+from attrs import evolve
 
 from colony.model.edge import Edge
-from colony.model.json import Json, dumps_sorted
-from colony.model.node import FILES_DIGEST, Node
+from colony.model.node import Node
+from colony.model.offers import Offers
+from colony.model.powers import Declaration, Power
 from colony.model.substitution import env_tokens
+from colony.model.template import CONFIG
 from colony.mutation.blueprint import block
 from colony.mutation.change import Change
 from colony.mutation.graph import between
-from colony.mutation.plan import Plan, Widening
+from colony.mutation.plan import Build, Plan, Widening
 
-RUNS_COMMANDS = ("bash", "harness")
-_STARTS_PROCESSES = ("bash", "code", "harness", "mcp", "subcolony")
-_NETWORKED = ("chat", "llm", "proxy", "voice", "web", "web_fetch", "web_search")
-# The params that say what a process runs, and with whom a cell talks.
-_PROGRAM = ("script_inline", "script_path", "command", "args", "env", "root", "file", "source")
-_PEERS = ("base_url", "url", "endpoint", "provider", "platform", "mount", "bind", "host", "port")
-_VISITORS = ("public", "keys", "allow_origins")
+FILES = "files in its folder"  # among the names of what has changed
+_JUDGED_APART = ("cell", "params", "contract", "description")
 
 
-class _Capability(NamedTuple):
-    kind: Literal["sandbox", "shell", "network", "files", "secret"]
-    detail: str
-    extent: str = ""  # compared, never shown
+def powers_of(node: Node, declared: Declaration) -> list[Power]:
+    """Those that its type declares, and those that any cell can get from its config."""
+    config, powers = node.config, list(declared.powers or ())
+    names = dict.fromkeys(name for name, _ in env_tokens(config.document))
+    powers += (Power("secret", f"reads ${{{name}}}", acts=False) for name in names)
+    if block(config.params, "transfer").get("base_path"):
+        powers.append(Power("files", "reaches the files under transfer.base_path"))
+    if config.offers and not all(tool.read_only for tool in config.offers.tools):
+        powers.append(Power("tool", "offers a tool that acts"))
+    return powers
+
+
+def changed_keys(old: Node, new: Node) -> list[str]:
+    """The params that differ. Any other part of the config may stand for `FILES`."""
+    was, now = old.config.document, new.config.document
+    ours, theirs = block(was, "params"), block(now, "params")
+    keys = sorted(k for k in {*ours, *theirs} if ours.get(k, ...) != theirs.get(k, ...))
+    others = (k for k in {*was, *now} if k not in _JUDGED_APART and was.get(k) != now.get(k))
+    return [*keys, FILES] if any(others) else keys
 
 
 def widenings(
     plan: Plan, changes: Sequence[Change], successors: Sequence[tuple[Node, Node]]
 ) -> Iterator[Widening]:
-    before = changes[0].before
+    before, declare = changes[0].before, changes[-1].draft.facts.declaration
     earlier = {node.id: node for node in plan.nodes_dropped}
     earlier.update((heir.id, node) for node, heir in successors if node.active)
+    with_files = {
+        s.node.id for s in plan.steps if isinstance(s, Build) and s.files.keys() - {CONFIG}
+    }
     for node in plan.nodes_put:
         old = earlier.get(node.id) or before.nodes.get(node.address)
+        if old and old.is_hive:
+            yield from _loosened(old, node)
         if node.is_hive:
-            yield from _loosened(old, node) if old else ()
+            continue
         # A cell that was switched off could do nothing, and a new one is judged however it starts.
-        elif node.active or old is None or old.config is not node.config:
-            had = set(_capabilities(old)) if old and (old.active or not node.active) else set()
-            if old and not changes[0].draft.facts.by_operator and _files(old) != _files(node):
-                had = set()  # Any file beside its config may be code.
-            for capability in _capabilities(node):
-                if capability not in had:
-                    yield Widening(node.address, capability.kind, capability.detail)
-            yield from _fences_lost(old, node) if old else ()
-            yield from _approval_lost(old, node) if old else ()
+        if old is None or old.type != node.type or (node.active and not old.active):
+            yield from _gained(node, declare(node), ())
+        elif old.config is not node.config:
+            had, declared = powers_of(old, declare(old)), declare(node)
+            keys = changed_keys(old, node) + [FILES] * (node.id in with_files)
+            gained = list(_gained(node, declared, had))
+            yield from gained or _retuned(node, declared, had, dict.fromkeys(keys))
+        if old and not old.is_hive and old.config is not node.config:
+            yield from _terms_changed(old, node, declare(node))
     for node, heir in successors:  # one that stands already is not among the nodes put
         yield from _approval_lost(node, heir)
     for edge in plan.edges_added:
@@ -58,16 +80,55 @@ def widenings(
             yield Widening(draft.scope, "secret", f"gets the value of ${{{name}}} in its wiring")
         for drawn in draft.drawn:
             source, target = drawn.edge.source, before.nodes.get(drawn.edge.target)
-            if (
-                target
-                and target.type in RUNS_COMMANDS
-                and not between(before, source, target.address)
-            ):
-                yield Widening(source, "shell", f"can run commands through {target.address}")
+            if target and not target.is_hive and not between(before, source, target.address):
+                if any(power.kind == "shell" for power in declare(target).powers or ()):
+                    yield Widening(source, "shell", f"can run commands through {target.address}")
 
 
-def _files(node: Node) -> Json:
-    return node.config.document.get(FILES_DIGEST)
+def _gained(node: Node, declared: Declaration, had: Sequence[Power]) -> Iterator[Widening]:
+    if declared.powers is None:
+        yield Widening(node.address, "undeclared", "is of a type that does not say what it can do")
+    for power in powers_of(node, declared):
+        if power not in had:
+            yield Widening(node.address, power.kind, power.what)
+
+
+def _retuned(
+    node: Node, declared: Declaration, had: Sequence[Power], keys: Iterable[str]
+) -> Iterator[Widening]:
+    """It has no new power, but may use one that it has in another way."""
+    powers = powers_of(node, declared) or had
+    free = declared.harmless if powers else declared.harmless | declared.code | {FILES}
+    if held := ", ".join(key for key in keys if key not in free):
+        if not powers:
+            yield Widening(node.address, "param", f"changes its {held}")
+        for power in {power.kind: power for power in reversed(powers)}.values():
+            yield Widening(node.address, power.kind, f"{power.what}, and changes its {held}")
+
+
+def _terms_changed(old: Node, new: Node, declared: Declaration) -> Iterator[Widening]:
+    """What the runtime reads of a config, whatever the type."""
+    was, now = old.config, new.config
+    yield from _approval_lost(old, new)
+    if _terms(was.offers) != _terms(now.offers):
+        yield Widening(new.address, "param", "changes what it offers")
+    if now.retry and now.retry.idempotent and not (was.retry and was.retry.idempotent):
+        if was.approve:
+            yield Widening(new.address, "approval", "may repeat a call that was approved once")
+        elif declared.powers is None or any(power.acts for power in powers_of(new, declared)):
+            yield Widening(new.address, "param", "may repeat a message that has had its effect")
+    ours, theirs = was.contract, now.contract
+    if (
+        ours.internal_writes > theirs.internal_writes
+        or ours.transferable < theirs.transferable
+        or not set(theirs.ingress_context) <= set(ours.ingress_context)
+    ):
+        yield Widening(new.address, "param", "has a contract that allows more")
+
+
+def _terms(offers: Offers | None) -> Offers | None:
+    """A description is a prompt, which the gate does not judge."""
+    return offers and evolve(offers, tools=tuple(evolve(t, description="") for t in offers.tools))
 
 
 def _loosened(old: Node, new: Node) -> Iterator[Widening]:
@@ -81,15 +142,11 @@ def _loosened(old: Node, new: Node) -> Iterator[Widening]:
 
 def _approval_lost(old: Node, new: Node) -> Iterator[Widening]:
     """Nobody can tell which of two conditions holds more, so any other one counts as weaker."""
-    was, now = old.config, new.config
-    if was.approve is None:
-        return
-    if now.approve is None:
+    was, now = old.config.approve, new.config.approve
+    if was is not None and now is None:
         yield Widening(new.address, "approval", "no longer waits for approval")
-    elif now.approve not in (was.approve, "true"):
+    elif was is not None and now not in (was, "true"):
         yield Widening(new.address, "approval", "waits for approval under another condition")
-    if now.retry and now.retry.idempotent and not (was.retry and was.retry.idempotent):
-        yield Widening(new.address, "approval", "may repeat a call that was approved once")
 
 
 def _approval_skirted(edge: Edge, target: Node | None) -> Iterator[Widening]:
@@ -100,64 +157,3 @@ def _approval_skirted(edge: Edge, target: Node | None) -> Iterator[Widening]:
         if re.search(rf"\b{re.escape(key)}\b", target.config.approve):
             detail = f"changes a header that decides whether {target.address} waits for approval"
             yield Widening(edge.source, "approval", detail)
-
-
-def _capabilities(node: Node) -> Iterator[_Capability]:
-    params = node.config.params
-    peers = _extent(params, _PEERS + _VISITORS if node.type == "chat" else _PEERS)
-    for name, _ in env_tokens(node.config.document):
-        yield _Capability("secret", f"reads ${{{name}}}", peers + _extent(params, _PROGRAM))
-    if node.type in RUNS_COMMANDS:
-        yield _Capability("shell", "runs commands")
-    if node.type in _NETWORKED or params.get("url") or params.get("endpoint"):
-        yield _Capability("network", "reaches the network", peers)
-    if params.get("allow_private_networks") is True:
-        yield _Capability("network", "reaches private networks")
-    if node.type in ("file", "edit"):
-        extent = node.type + _extent(params, ("base_path",))
-        yield _Capability("files", "reaches the files under its base_path", extent)
-    if node.type == "knowledge" and params.get("folder"):
-        yield _Capability("files", "reads the files in its folder", _extent(params, ("folder",)))
-    if node.type == "python":
-        program = _extent(params, _PROGRAM)
-        yield _Capability("network", "installs and imports Python code", program)
-        if "sandbox" in params:
-            yield from _sandbox(block(params, "sandbox"), program)
-        else:
-            yield _Capability("network", "has the network in its sandbox", program)
-    if path := block(params, "transfer").get("base_path"):
-        yield _Capability("files", "reaches the files under transfer.base_path", str(path))
-    if node.type in _STARTS_PROCESSES and not (params.get("url") or params.get("endpoint")):
-        yield from _sandbox(block(params, "sandbox"), _extent(params, _PROGRAM))
-
-
-def _sandbox(sandbox: dict[str, Json], program: str) -> Iterator[_Capability]:
-    if sandbox.get("trust") != "restricted":
-        yield _Capability("sandbox", "runs without a sandbox", program)
-        return
-    if sandbox.get("network") == "allow":
-        yield _Capability("network", "has the network in its sandbox", program)
-    if not (filesystem := block(sandbox, "filesystem")):
-        yield _Capability("sandbox", "has no file rules in its sandbox", program)
-    for right in ("read", "write"):
-        paths = filesystem.get(right)
-        for path in paths if isinstance(paths, list) else ():
-            yield _Capability("sandbox", f"may {right} more files in its sandbox", str(path))
-    for group, rule in block(sandbox, "syscalls").items():
-        if rule == "allow":
-            yield _Capability("sandbox", f"is allowed {group} in its sandbox")
-
-
-def _fences_lost(old: Node, new: Node) -> Iterator[Widening]:
-    """Resource limits and system call filters are opt-in, so only their loss is a widening."""
-    was, now = (block(node.config.params, "sandbox") for node in (old, new))
-    if "syscalls" in was and "syscalls" not in now:
-        yield Widening(new.address, "sandbox", "loses its system call filter")
-    for name, limit in block(was, "limits").items():
-        after = block(now, "limits").get(name)
-        if isinstance(limit, int) and not (isinstance(after, int) and after <= limit):
-            yield Widening(new.address, "sandbox", f"is no longer held to its {name}")
-
-
-def _extent(params: dict[str, Json], keys: Sequence[str]) -> str:
-    return dumps_sorted({key: params[key] for key in keys if key in params})

@@ -10,6 +10,7 @@ from attrs import field, frozen
 from colony.model.address import Address
 from colony.model.json import Json, JsonObject
 from colony.model.node import Node
+from colony.model.powers import Declaration
 from colony.model.settings import Settings
 from colony.model.template import Library, Template
 from colony.routing.offers import OffersOf, declared
@@ -78,6 +79,8 @@ class Facts:
     tools: Callable[[Node], Collection[str] | None] = lambda _: None
     # What a cell offers: what it has said under its id, or else what its config tells.
     offers: OffersOf = declared
+    # What the type of a cell says about its powers and params.
+    declaration: Callable[[Node], Declaration] = lambda _: Declaration()
     settings: Settings = Settings()
     past: Past = Past()
     by_operator: bool = True

@@ -9,6 +9,7 @@ from colony.model.address import ROOT, Address
 from colony.model.edge import Edge
 from colony.model.json import JsonObject
 from colony.model.node import Node
+from colony.model.powers import PowerKind
 from colony.model.template import Template
 from colony.model.topology import Topology
 from colony.model.violation import Violation
@@ -133,10 +134,10 @@ class PlanWarning:
 
 @frozen
 class Widening:
-    """A capability that a node gains."""
+    """A capability that a node gains, or a change that is not known to give it none."""
 
     address: Address
-    kind: Literal["sandbox", "shell", "network", "files", "secret", "unsealed", "drain", "approval"]
+    kind: PowerKind | Literal["unsealed", "drain", "approval", "param", "undeclared"]
     detail: str
 
 

@@ -6,6 +6,7 @@ from colony.model.address import Address
 from colony.model.config import graph_edges, parse_config
 from colony.model.ids import new_id
 from colony.model.node import Node
+from colony.model.powers import Declaration
 from colony.model.template import Library, Template
 from colony.model.topology import Topology
 from colony.mutation.audit import first_activity
@@ -13,7 +14,7 @@ from colony.mutation.facts import Facts, Folder
 from colony.mutation.plan import Plan, Refusal
 from colony.mutation.planner import plan
 from colony.mutation.undo import plan_undo
-from colony.runtime.core.cell_types import CellTypes
+from colony.runtime.core.cell_types import CellTypes, declaration
 from tests.support.trees import cell, hive
 
 ENV = {"TOKEN": "s3cret-value"}
@@ -62,6 +63,12 @@ def _check_params(subject):
     return "size: must not be negative" if subject.config.params.get("size") == -1 else None
 
 
+def declared(subject):
+    if subject.type == "plain":
+        return Declaration(powers=(), harmless=frozenset({"size"}))
+    return declaration(CellTypes(), subject)
+
+
 class World:
     def __init__(self, tree, *templates, loose=None):
         nodes = [
@@ -95,6 +102,7 @@ class World:
             cell_types=self.types,
             folder=self._folder,
             check_params=_check_params,
+            declaration=declared,
             running=self.running.__contains__,
             failed=self.failed.__contains__,
             tools=lambda model: self.tools.get(model.address),

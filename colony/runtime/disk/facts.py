@@ -13,7 +13,7 @@ from colony.model.node import Node
 from colony.model.settings import Settings
 from colony.model.template import MANIFEST, Library
 from colony.mutation.facts import Facts
-from colony.runtime.core.cell_types import CellTypes, configured_offers
+from colony.runtime.core.cell_types import CellTypes, configured_offers, declaration
 from colony.runtime.disk.cell_folders import checked_params
 from colony.storage.layout import Layout
 from colony.storage.tree import CELL_DB, folder_at, peek
@@ -52,6 +52,7 @@ def disk_facts(
         template_folder_taken=lambda name: os.path.lexists(layout.local_templates / name),
         tools=partial(_tools, layout),
         offers=partial(configured_offers, cell_types),
+        declaration=partial(declaration, cell_types),
         settings=settings,
     )
 

@@ -7,11 +7,12 @@ from functools import partial
 
 import apsw
 import structlog
+import trio
 from attrs import evolve
 
 from colony.model.json import JsonObject
-from colony.model.node import Node
 from colony.mutation.plan import Plan
+from colony.runtime.core.cell_types import declaration
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.gate import cases, findings, lost_traffic
@@ -20,6 +21,7 @@ from colony.runtime.gate.findings import Finding
 from colony.runtime.gate.ledger_sync import LedgerSync, TrustStoreUnavailable
 from colony.runtime.gate.recent import Recent
 from colony.runtime.gate.watches import Watches, announce
+from colony.runtime.gate.ways import Ways
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.verdicts import Attempt, Gate, Verdict
 from colony.storage import gate_cases, outcomes
@@ -42,6 +44,8 @@ class Gatekeeper(Gate):
         self._before = dispatcher.topology
         self._mark = Mark(0, 0)
         self._recent = Recent(services.journal, dispatcher.traffic)
+        self._ways = Ways(partial(declaration, services.cell_types), dispatcher.router.offers_of)
+        self._power: list[Finding] = []  # of the case in hand
 
     async def resume(self) -> None:
         """Take up what the last run left. Call it before any mutation can run."""
@@ -52,7 +56,7 @@ class Gatekeeper(Gate):
         mode, agent = self._services.settings.gate.mode, attempt.origin.author
         self._before = self._dispatcher.topology
         if (case := self._case(attempt)) and case.hold and attempt.decided:
-            return self._still_as_shown(attempt, plan, case.hold)
+            return await self._still_as_shown(attempt, plan, case.hold)
         self.in_hand = None
         if mode == "off" or agent is None or attempt.kind != "mutation":
             return None
@@ -113,8 +117,8 @@ class Gatekeeper(Gate):
     async def _open(self, attempt: Attempt, plan: Plan, agent: str) -> Case:
         services, before, said = self._services, self._before, attempt.origin.proposal
         store = await self._ledger_sync.current()
-        found = self._power(attempt, plan)
-        found += findings.of_reach(plan, before, agent, store.agents)
+        self._power = await self._find_power(attempt, plan)
+        found = [*self._power, *findings.of_reach(plan, before, agent, store.agents)]
         if self._dispatcher.last_seq:
             offers_of = self._dispatcher.router.offers_of
             found += await lost_traffic.find(services, self._recent, plan, before, offers_of)
@@ -133,13 +137,14 @@ class Gatekeeper(Gate):
         ):
             problem = f"{MAX_HELD} mutations of '{case.agent}' wait for a person already."
             return _refused(attempt, "gate_refused", problem)
-        origin, agreed = attempt.origin, findings.footprint(plan, self._power(attempt, plan))
+        origin, agreed = attempt.origin, findings.footprint(plan, self._power)
         hold = Hold(plan.to_json(), agreed, origin.cell, origin.message_id, origin.trace_id)
         self.in_hand = evolve(case, hold=hold)
         return Verdict.of("mutation", {"outcome": "held", "id": case.id, "gate": case.gate_json()})
 
-    def _still_as_shown(self, attempt: Attempt, plan: Plan, hold: Hold) -> Verdict | None:
-        more = list(findings.footprint(plan, self._power(attempt, plan)) - Counter(hold.footprint))
+    async def _still_as_shown(self, attempt: Attempt, plan: Plan, hold: Hold) -> Verdict | None:
+        power = await self._find_power(attempt, plan)
+        more = list(findings.footprint(plan, power) - Counter(hold.footprint))
         # `add_nodes` takes over what stands at its address, which may be any cell by now.
         if len(plan.nodes_added) < len(hold.plan["nodes_added"]):
             more.append("wires in a standing node instead of a new one")
@@ -151,11 +156,14 @@ class Gatekeeper(Gate):
             return _refused(attempt, "approval_outdated", problem)
         return None
 
-    def _power(self, attempt: Attempt, plan: Plan) -> list[Finding]:
-        return list(findings.of_power(plan, self._before, attempt.document, self._guarded))
+    async def _find_power(self, attempt: Attempt, plan: Plan) -> list[Finding]:
+        before = self._before
 
-    def _guarded(self, node: Node) -> bool:
-        return not node.is_hive and self._services.cell_types[node.type].guarded
+        def find() -> list[Finding]:
+            own = findings.of_power(plan, before, attempt.document)
+            return [*own, *self._ways.opened(plan, before)]
+
+        return await trio.to_thread.run_sync(find)
 
 
 def _refused(attempt: Attempt, code: str, problem: str) -> Verdict:
