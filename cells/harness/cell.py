@@ -24,6 +24,7 @@ from colony.cell import (
     Power,
     QueryTimeout,
     Replay,
+    Role,
     ToolSpec,
     arguments,
     dumps,
@@ -127,6 +128,8 @@ class HarnessCell(Cell[Params]):
                 caller = Caller(self.context.way_back(delivery), call_id)
             else:
                 call = _read_call(*named_call(calls[-1]))
+            if isinstance(call, Answer) and delivery.message.role is Role.AGENT:
+                raise CellError("invalid_input", "an agent cannot answer a permission prompt")
             text = dumps(await self._perform(call, caller))
             hop = {"harness_event": "accepted", "task_id": call.task_id}
         except CellError as error:

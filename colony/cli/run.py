@@ -155,7 +155,11 @@ async def _live(
                 "started", version=__version__, root=str(colony.services.layout.root), cells=cells
             )
             stack.enter_context(
-                watchdog(colony.services.settings, lambda: colony.journal.submitted)
+                watchdog(
+                    colony.services.settings,
+                    lambda: colony.journal.submitted,
+                    colony.gate.note_trip,
+                )
             )
             if flags.otel:
                 await stack.enter_async_context(_spans(colony))
@@ -269,7 +273,10 @@ def _open_door(flags: Flags, api: str) -> Iterator[_Door]:
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise click.ClickException(f"cannot bind {endpoint}: {cause}") from None
     with listener:
-        yield _Door(listener, Access(tokens, flags.allow_host, loopback=endpoint.loopback))
+        file = as_path(flags.token_file)
+        yield _Door(
+            listener, Access(tokens, flags.allow_host, loopback=endpoint.loopback, file=file)
+        )
 
 
 @contextmanager

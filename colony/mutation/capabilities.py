@@ -80,9 +80,10 @@ def widenings(
             yield Widening(draft.scope, "secret", f"gets the value of ${{{name}}} in its wiring")
         for drawn in draft.drawn:
             source, target = drawn.edge.source, before.nodes.get(drawn.edge.target)
-            if target and not target.is_hive and not between(before, source, target.address):
-                if any(power.kind == "shell" for power in declare(target).powers or ()):
-                    yield Widening(source, "shell", f"can run commands through {target.address}")
+            if target is None or target.is_hive or between(before, source, target.address):
+                continue
+            if any(power.kind == "shell" for power in declare(target).powers or ()):
+                yield Widening(source, "shell", f"can run commands through {target.address}")
 
 
 def _gained(node: Node, declared: Declaration, had: Sequence[Power]) -> Iterator[Widening]:

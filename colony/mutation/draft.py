@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from attrs import Factory, define, evolve, frozen
 
+from colony.cel.budget import charge
 from colony.model.address import ROOT, Address
 from colony.model.bundle import sha256
 from colony.model.edge import Edge
@@ -31,6 +32,9 @@ from colony.mutation.plan import (
 )
 
 NO_FILES: Contents = {}
+
+# What planning them costs, in steps of CEL, against the budget of a plan.
+NODE_STEPS, EDGE_STEPS = 400, 50
 
 
 class Abandoned(Exception):
@@ -134,6 +138,7 @@ class Draft:
         return not (self.graph.node(address) or self.disk.at(address))
 
     def build(self, node: Node, files: Mapping[str, bytes], *, into_folder: bool = False) -> None:
+        charge(NODE_STEPS)
         self.steps.append(Build(node, files, self.pointer, into_folder))
         seeded = any(name.startswith("seed/") for name in files)
         self.disk.write(node.address, Folder(node.config.document, seeded))
@@ -182,6 +187,7 @@ class Draft:
         return place
 
     def draw(self, edge: Edge, *, from_template: bool = False) -> None:
+        charge(EDGE_STEPS)
         self.drawn.append(Drawn(edge, self.graph.add_edge(edge), self.pointer, from_template))
         self._note(edge)
 

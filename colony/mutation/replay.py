@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 import orjson
 
+from colony.cel.budget import Budget, BudgetSpent, charge
 from colony.model.address import Address
 from colony.model.ids import NIL
 from colony.model.json import JsonObject
@@ -18,6 +20,8 @@ from colony.routing import Router
 from colony.routing.offers import OffersOf, declared
 
 MAX_EXAMPLES = 10
+MAX_COST = 20_000_000
+_HOP_STEPS = 10  # what routing costs apart from its conditions
 CALLER = "its caller"  # where an answer goes
 
 _EMPTY = Body.of({"messages": []})
@@ -55,8 +59,12 @@ def replay(
     *,
     bridged: bool = False,
     offers_of: OffersOf = declared,
+    steps: int = MAX_COST,
 ) -> JsonObject:
-    """An emission of a cell that the plan switches off would not happen, and is not judged."""
+    """An emission of a cell that the plan switches off would not happen, and is not judged.
+
+    All of it may cost `steps` of CEL. Past that it ends, and its result says `"unfinished": true`.
+    """
 
     def known(node: Node) -> Offers:
         """A cell that has yet to say what it offers gets the benefit of the doubt."""
@@ -68,24 +76,31 @@ def replay(
     )
     homes = {cell.id: cell.address for cell in after.cells() if cell.active}
     total, dying, rerouted = 0, list[JsonObject](), list[JsonObject]()
-    for logged in emissions:
-        total += 1
-        if (sender := _heir(before, after, homes, logged)) is None:
-            continue
-        was, calls = _fate(old, logged, settings), tuple[OpenCall, ...]()
-        if not was.is_call and (calls := _open_call(before, logged, was)):
-            was = _fate(old, logged, settings, calls)
-        now = _fate(new, logged._replace(sender=sender), settings, calls)
-        dies = len(now.deaths) > len(was.deaths) or (bool(was.receivers) and not now.receivers)
-        if dies or Counter(i for _, i in was.receivers) != Counter(i for _, i in now.receivers):
-            example = {"message_id": logged.message_id, "from": logged.sender, "newly_dead": dies}
-            example |= {"before": was.to_json(), "after": now.to_json()}
-            (dying if dies else rerouted).append(example)
+    with suppress(BudgetSpent), Budget(steps) as budget:
+        for logged in emissions:
+            if (sender := _heir(before, after, homes, logged)) is None:
+                total += 1
+                continue
+            was, calls = _fate(old, logged, settings), tuple[OpenCall, ...]()
+            if not was.is_call and (calls := _open_call(before, logged, was)):
+                was = _fate(old, logged, settings, calls)
+            now = _fate(new, logged._replace(sender=sender), settings, calls)
+            total += 1
+            dies = len(now.deaths) > len(was.deaths) or (bool(was.receivers) and not now.receivers)
+            if dies or Counter(i for _, i in was.receivers) != Counter(i for _, i in now.receivers):
+                example = {
+                    "message_id": logged.message_id,
+                    "from": logged.sender,
+                    "newly_dead": dies,
+                }
+                example |= {"before": was.to_json(), "after": now.to_json()}
+                (dying if dies else rerouted).append(example)
     return {
         "emissions": total,
         "rerouted": len(rerouted),
         "newly_dead": len(dying),
         "examples": (dying + rerouted)[:MAX_EXAMPLES],
+        **({"unfinished": True} if budget.spent else {}),
     }
 
 
@@ -131,6 +146,7 @@ def _fate(
         NIL, NIL, None, logged.sender, target, None, ttl, logged.context, logged.hop, _EMPTY, 0
     )._replace(calls=calls)
     routed = router.admit(message) if outside else router.emit(message)
+    charge(_HOP_STEPS * (len(routed.hops) + len(routed.dead)))
     receivers: list[tuple[str, str]] = [(n.address, n.id) for _, n in routed.hops if not n.is_hive]
     receivers += [
         (m.target, m.target) for m in (*routed.requests, *routed.outputs, *routed.for_slots)

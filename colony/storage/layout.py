@@ -66,6 +66,11 @@ class Layout:
         return self.root / "colony.json"
 
     @property
+    def last_trip(self) -> Path:
+        """Holds the time at which the watchdog last ended the daemon."""
+        return self.root / ".watchdog"
+
+    @property
     def staging(self) -> Path:
         return self.root / ".staging"
 

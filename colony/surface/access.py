@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import structlog
+
 from colony.model.message import Role
 from colony.surface.errors import Refused
 
@@ -24,6 +26,8 @@ MIN_TOKEN_LENGTH = 16
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
+
+log = structlog.get_logger("http")
 
 
 class Caller(NamedTuple):
@@ -40,21 +44,35 @@ class TokenFileError(Exception):
 
 def read_tokens(path: Path) -> dict[str, Caller]:
     """Each line is `ROLE NAME TOKEN`. `#` starts a comment."""
+    tokens, faults = _parse(path, _read(path))
+    if faults:
+        raise TokenFileError(faults[0])
+    return tokens
+
+
+def _read(path: Path) -> str | TokenFileError:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise TokenFileError(f"{path}: cannot be read: {error.strerror}") from None
+        return TokenFileError(f"cannot be read: {error.strerror}")
     except UnicodeDecodeError:
-        raise TokenFileError(f"{path}: is not UTF-8; save it in that encoding") from None
-    tokens: dict[str, Caller] = {}
+        return TokenFileError("is not UTF-8; save it in that encoding")
+
+
+def _parse(path: Path, text: str | TokenFileError) -> tuple[dict[str, Caller], list[str]]:
+    """The tokens of the sound lines, and what is wrong with the rest."""
+    if isinstance(text, TokenFileError):
+        return {}, [f"{path}: {text}"]
+    tokens, faults = dict[str, Caller](), []
     for number, line in enumerate(text.split("\n"), 1):
         if words := line.partition("#")[0].split():
             if fault := _line_fault(words, tokens):
-                raise TokenFileError(f"{path}: line {number}: {fault}")
-            tokens[words[2]] = Caller(Role(words[0]), words[1])
-    if not tokens:
-        raise TokenFileError(f"{path}: holds no token; write one line of ROLE NAME TOKEN for each")
-    return tokens
+                faults.append(f"{path}: line {number}: {fault}")
+            else:
+                tokens[words[2]] = Caller(Role(words[0]), words[1])
+    if not (tokens or faults):
+        faults.append(f"{path}: holds no token; write one line of ROLE NAME TOKEN for each")
+    return tokens, faults
 
 
 def _line_fault(words: list[str], earlier: Collection[str]) -> str | None:
@@ -77,8 +95,14 @@ class Access:
         hosts: Iterable[str] = (),
         *,
         loopback: bool = True,
+        file: Path | None = None,
     ) -> None:
-        """`hosts` are the names under which a proxy serves this colony."""
+        """`hosts` are the names under which a proxy serves this colony.
+
+        If `tokens` came from a `file`, that is read again for each request with a token.
+        """
+        self._file = file if file and file.is_file() else None  # A pipe can be read only once.
+        self._last_read = ""
         # Found by digest, so the time of a look-up says nothing about any token.
         self._callers = None if tokens is None else {_digest(t): c for t, c in tokens.items()}
         self._proxied = frozenset(place[0] for host in hosts if (place := _place(f"//{host}")))
@@ -93,11 +117,21 @@ class Access:
         """`None` is a caller with no valid token. Raises `Refused` for a foreign page."""
         if self._callers is not None:
             scheme, _, token = headers.get("authorization", "").partition(" ")
-            return self._callers.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
+            return self._holder(token.strip()) if scheme.lower() == "bearer" else None
         if name := self._foreign(headers.get("host"), headers.get("origin")):
             detail = f"this {name} is not the colony's own. Start it with --allow-host or tokens"
             raise Refused(403, f"foreign_{name.lower()}", detail)
         return OWNER
+
+    def _holder(self, token: str) -> Caller | None:
+        """A fault in the file must not keep a revoked token alive, so only sound lines count."""
+        if self._file and repr(text := _read(self._file)) != self._last_read:
+            tokens, faults = _parse(self._file, text)
+            self._callers = {_digest(token): caller for token, caller in tokens.items()}
+            self._last_read = repr(text)
+            for fault in faults[:10]:
+                log.error("token_file_faulty", detail=fault)
+        return (self._callers or {}).get(_digest(token))
 
     def _foreign_header(self, host: str | None, origin: str | None) -> str | None:
         # Only a client that is no browser leaves Host out.

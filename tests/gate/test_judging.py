@@ -154,7 +154,7 @@ async def test_traffic_counts_whether_it_came_before_a_restart_or_since_the_last
         assert "5 of 5 replayed" in str((await shop.propose(cut))["gate"]["findings"])
 
 
-@pytest.mark.parametrize(("count", "padding"), [(5000, 0), (17, 1024 * 1024)])
+@pytest.mark.parametrize(("count", "padding"), [(5000, 0), (70, 250_000)])
 async def test_the_gate_forgets_traffic_beyond_what_it_keeps(tmp_path, count, padding):
     cut = {"remove_edges": [{"match": {"from": "./front", "to": "./out"}}]}
     async with open_shop(tmp_path) as shop:

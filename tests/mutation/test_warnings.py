@@ -11,7 +11,8 @@ FETCH = "has(hop.tool_name) && hop.tool_name == 'fetch'"
 def agent():
     root = hive(edge("./brain", "./split"), edge("./split", "./fetch", FETCH))
     tree = {"/": root, "/brain": cell("llm"), "/split": PLAIN, "/fetch": PLAIN, "/other": PLAIN}
-    world = World(tree, template("shell", {"": cell("bash")}), template("step", {"": cell("code")}))
+    step = cell("code", {"runner": "python3", "script_inline": "pass"})
+    world = World(tree, template("shell", {"": cell("bash")}), template("step", {"": step}))
     world.tools["/brain"] = {"fetch"}
     return world
 

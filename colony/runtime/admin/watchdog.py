@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import structlog
 import trio
@@ -26,10 +26,19 @@ log = structlog.get_logger("watchdog")
 
 
 @contextmanager
-def watchdog(settings: Settings, progress: Callable[[], int] = int) -> Iterator[None]:
+def watchdog(
+    settings: Settings, progress: Callable[[], int] = int, last_act: Callable[[], object] = int
+) -> Iterator[None]:
     """Enter on the Trio thread. While `progress` grows, the loop is busy and not stuck."""
     stop = threading.Event()
-    watching = (settings, progress, trio.lowlevel.current_trio_token(), threading.get_ident(), stop)
+    watching = (
+        settings,
+        progress,
+        last_act,
+        trio.lowlevel.current_trio_token(),
+        threading.get_ident(),
+        stop,
+    )
     thread = threading.Thread(target=_watch, args=watching, name="watchdog", daemon=True)
     thread.start()
     try:
@@ -42,6 +51,7 @@ def watchdog(settings: Settings, progress: Callable[[], int] = int) -> Iterator[
 def _watch(
     settings: Settings,
     progress: Callable[[], int],
+    last_act: Callable[[], object],
     token: trio.lowlevel.TrioToken,
     loop: int,
     stop: threading.Event,
@@ -62,6 +72,8 @@ def _watch(
             action = settings.watchdog_on_trip
             log.error("watchdog_tripped", seconds=tick * missed, action=action, frames=frames)
             if action == "exit":
+                with suppress(OSError):
+                    last_act()
                 time.sleep(_LOG_SECONDS)
                 # As good as kill -9, which loses nothing. A stuck loop could not drain anyway.
                 os._exit(EXIT_CODE)

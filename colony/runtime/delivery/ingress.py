@@ -15,12 +15,12 @@ from colony.model.json import MAX_DEPTH, JsonObject, is_storable
 from colony.model.message import EXTERNAL, MAX_HEADER_BYTES, Body, Message, OpenCall, Role
 from colony.routing import Routed
 from colony.runtime.core.services import Services
+from colony.runtime.delivery import agent_rules
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.sizes import encoded_headers
 from colony.runtime.delivery.transaction import Transaction
 from colony.storage import mail
 
-_OPERATOR_SLOTS = ("params", "transfer")
 # A batch is routed at one instant, and the watchdog ends a colony whose loop stands for long.
 MAX_BATCH_STEPS = 100_000
 MAX_BATCH_COST = 2_000_000
@@ -143,17 +143,9 @@ class Ingress:
             self._committing.pop((scope, key)).set()
 
     def _check_agent(self, message: Message, routed: Routed) -> None:
-        """Judged by where the message arrives, so that no hive can be used as a way round."""
-        cell_types, nodes = self._services.cell_types, self._dispatcher.topology.nodes
-        for slot in _OPERATOR_SLOTS:
-            if slot in (message.body.value or {}):
-                raise IngressRefused("forbidden", f"an agent cannot send a '{slot}' slot")
-        if routed.requests or message.target.reserved:
-            raise IngressRefused("forbidden", "an agent cannot send a message to /colony")
-        later = (nodes.get(delayed.target) for delayed, _ in routed.delayed)
-        for node in (nodes.get(message.target), *(node for _, node in routed.hops), *later):
-            if node and not node.is_hive and cell_types[node.type].guarded:
-                raise IngressRefused("forbidden", f"an agent cannot reach a {node.type} cell")
+        topology, cell_types = self._dispatcher.topology, self._services.cell_types
+        for trespass in agent_rules.trespasses(message, routed, topology, cell_types):
+            raise IngressRefused("forbidden", f"an agent cannot {trespass}")
 
 
 def _too_wide(fitting: int) -> IngressRefused:

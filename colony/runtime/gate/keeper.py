@@ -50,7 +50,18 @@ class Gatekeeper(Gate):
     async def resume(self) -> None:
         """Take up what the last run left. Call it before any mutation can run."""
         if unfinished := await self._services.journal.read(cases.unfinished):
-            self._services.tasks.spawn(self._watches.resume, unfinished)
+            tripped_at = await trio.to_thread.run_sync(self._last_trip)
+            self._services.tasks.spawn(self._watches.resume, unfinished, tripped_at)
+
+    def note_trip(self) -> None:
+        """The watchdog is about to end the daemon. Called from its thread, with the loop stuck."""
+        self._services.layout.last_trip.write_text(repr(self._services.clock.now()))
+
+    def _last_trip(self) -> float:
+        try:
+            return float(self._services.layout.last_trip.read_text())
+        except (OSError, ValueError):
+            return 0
 
     async def judge(self, attempt: Attempt, plan: Plan) -> Verdict | None:
         mode, agent = self._services.settings.gate.mode, attempt.origin.author

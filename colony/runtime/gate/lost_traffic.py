@@ -1,12 +1,13 @@
 """Which logged messages a plan would turn into dead letters.
 
-A message can meet a new death only on an edge that goes, on a new one that may lead nowhere, or at
-a node that goes or passes it on to such a place. Only those messages are routed again, so most
-plans cost no replay at all.
+A message can meet a new death only on an edge that goes, on a new one that may lead nowhere or
+cost too much, or at a node that goes or passes it on to such a place. Only those messages are
+routed again, so most plans cost no replay at all.
 """
 
 from __future__ import annotations
 
+import re
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -26,7 +27,9 @@ from colony.runtime.gate.findings import Finding
 from colony.runtime.gate.recent import Recent
 
 REPLAYED = 64
+MAX_COST = 500_000  # steps of CEL for the whole replay, for which other mutations wait
 _INLINE_SECONDS = 0.001
+_MACRO = re.compile(r"\b(all|exists|exists_one|map|filter|matches)\s*\(")
 
 
 class _Dangers(NamedTuple):
@@ -48,10 +51,17 @@ async def find(
         return sender == EXTERNAL or bool(risky[sender].fire(logged.context, logged.hop, []))
 
     def deaths() -> list[Finding]:
-        suspects, bridged = filter(exposed, emissions), services.options.bridged
         replayed = replay(
-            before, plan.topology, suspects, services.settings, bridged=bridged, offers_of=offers_of
+            before,
+            plan.topology,
+            filter(exposed, emissions),
+            services.settings,
+            bridged=services.options.bridged,
+            offers_of=offers_of,
+            steps=MAX_COST,
         )
+        if replayed.get("unfinished"):
+            return [Finding("too_costly", None, "makes routing too costly to replay")]
         if not (dead := replayed["newly_dead"]):
             return []
         what = f"would lose traffic: {dead} of {len(emissions)} replayed messages die"
@@ -69,7 +79,10 @@ def _dangers(plan: Plan, before: Topology) -> _Dangers:
     doubtful = [
         edge
         for edge in plan.edges_added
-        if not (target := after.get(edge.target)) or target.is_hive or not target.active
+        if not (target := after.get(edge.target))
+        or target.is_hive
+        or not target.active
+        or _loops(edge)
     ]
     dangers = _Dangers(defaultdict(list), set())
     waiting = [*plan.edges_removed, *doubtful]
@@ -92,3 +105,9 @@ def _dangers(plan: Plan, before: Topology) -> _Dangers:
         elif source:
             dangers.edges[edge.source].append(edge)
     return dangers
+
+
+def _loops(edge: Edge) -> bool:
+    """Whether its CEL may cost enough to use up the budget of an emission."""
+    pairs = (*edge.modifier.set_context, *edge.modifier.set_hop) if edge.modifier else ()
+    return any(_MACRO.search(text) for text in (edge.condition or "", *(text for _, text in pairs)))

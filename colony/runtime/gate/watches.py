@@ -110,9 +110,15 @@ class Watches:
             running.cut = (mutation_id, mark)
             running.waiting.cancel()
 
-    async def resume(self, unfinished: Sequence[Case]) -> None:
+    async def resume(self, unfinished: Sequence[Case], tripped_at: float) -> None:
+        """`tripped_at` is when the watchdog last ended the daemon."""
+        settings = self._services.settings.gate
         for case in unfinished:
-            if case.status == "running":
+            if case.status == "running" and case.watch and case.watch.started_at <= tripped_at:
+                undoes = settings.auto_undo and settings.mode == "enforce"
+                failed = evolve(case, status="failure", reason="the watchdog ended the colony")
+                await self._end(evolve(failed, undo="due" if undoes else None))
+            elif case.status == "running":
                 await self._end(evolve(case, status="inconclusive", reason="the colony restarted"))
             elif case.undo == "due":
                 await self._undo(case)

@@ -141,9 +141,13 @@ class Ways:
             if not (ways := topology.edges_to(node.address))
             or any(way.source != address for way in ways)
         ]
-        if len(senders) == 1 and not (only := senders[0]).address.contains(address):
-            if only.is_hive or self._learn(only)[0].code:
-                return {only.address}
+        only = senders[0] if len(senders) == 1 else None
+        if (
+            only
+            and not only.address.contains(address)
+            and (only.is_hive or self._learn(only)[0].code)
+        ):
+            return {only.address}
         return {node.address for node in senders} if all(map(_is_guard, senders)) else set()
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,7 +39,7 @@ from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.disk.facts import disk_facts
 from colony.runtime.disk.past import StoredPast
 from colony.runtime.disk.staging import StagingArea, has_disk_ops
-from colony.runtime.rewiring import secrecy, verdicts
+from colony.runtime.rewiring import limits, secrecy, verdicts
 from colony.runtime.rewiring.executor import PlanExecutor, RollForwardFailed
 from colony.runtime.rewiring.listings import list_templates
 from colony.runtime.rewiring.proposals import proposer
@@ -77,6 +77,8 @@ class Rewirer:
         self.catalog = catalog
         # Held while the tree or the library changes. Hold it to see both standing still.
         self.lock = trio.StrictFIFOLock()
+        # Agents queue here first, so that at most one of them is ever ahead of an operator.
+        self._agents = trio.StrictFIFOLock()
         self._services = services
         self._dispatcher = dispatcher
         self._supervisors = supervisors
@@ -85,7 +87,7 @@ class Rewirer:
 
     async def submit(self, document: Json, origin: Origin = OPERATOR) -> Verdict:
         """A mutation or a manifest. If the caller is cancelled, it still runs to its end."""
-        return await self.serialized(partial(self._submit, document, origin))
+        return await self.serialized(partial(self._submit, document, origin), origin)
 
     async def undo(self, mutation_id: str, origin: Origin = OPERATOR) -> Verdict:
         return await self.serialized(partial(self._undo, mutation_id, origin))
@@ -106,7 +108,7 @@ class Rewirer:
 
     async def preview(self, document: Json, replay: int = 0, origin: Origin = OPERATOR) -> Verdict:
         """The plan, or the refusal that `submit` would give. Nothing under the root changes."""
-        async with self.lock:
+        async with self._queue(origin), self.lock:
             before = self._dispatcher.topology
             planned = await trio.to_thread.run_sync(self._dry_run, document, origin)
         if isinstance(planned, Plan):
@@ -159,7 +161,9 @@ class Rewirer:
         facts = {"scope": "/", "form": "boot", "mutation_id": NIL, "changes": []}
         send_receipt(self._services, self._dispatcher, OPERATOR, facts)
 
-    async def serialized(self, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    async def serialized(
+        self, work: Callable[[], Awaitable[Verdict]], origin: Origin = OPERATOR
+    ) -> Verdict:
         """Run `work` while no other mutation does, to its end even if the caller is cancelled."""
         done = trio.Event()
         result: Verdict | Exception = IngressRefused("shutdown_draining", "the colony has stopped")
@@ -167,7 +171,7 @@ class Rewirer:
         async def task() -> None:
             nonlocal result
             try:
-                async with self.lock:
+                async with self._queue(origin), self.lock:
                     result = await work()
             except RollForwardFailed:
                 raise
@@ -182,6 +186,13 @@ class Rewirer:
         if isinstance(result, Exception):
             raise result
         return result
+
+    def _queue(self, origin: Origin) -> AbstractAsyncContextManager[object]:
+        return nullcontext() if origin.author is None else self._agents
+
+    def _bounded(self, make_plan: Planner, document: Json, origin: Origin) -> Planner:
+        allowed = limits.OF_AN_AGENT if self._enforced(origin) else limits.USUAL
+        return limits.bounded(make_plan, document, allowed)
 
     def _attempt(self, document: Json, origin: Origin, **more: Json) -> Attempt:
         return Attempt(new_id(), document, origin, int(self._services.clock.now()), **more)
@@ -288,6 +299,8 @@ class Rewirer:
 
     async def _try(self, attempt: Attempt, make_plan: Planner) -> JsonObject:
         gate = self.gate
+        if attempt.kind == "mutation":
+            make_plan = self._bounded(make_plan, attempt.document, attempt.origin)
         if attempt.origin.author:
             # A diff with an env token is held, so that plan is only ever shown.
             applied = attempt.decided or not self._enforced(attempt.origin)
@@ -373,7 +386,7 @@ class Rewirer:
             return Refusal("template_resolution", error.violations), env
 
     def _dry_run(self, document: Json, origin: Origin) -> Plan | Refusal:
-        make_plan = _whole(document)
+        make_plan = self._bounded(_whole(document), document, origin)
         if origin.author:
             make_plan = secrecy.discreet(make_plan, document, applied=False)
         plan, env = self._plan(make_plan, origin)

@@ -3,9 +3,10 @@
 import trio
 
 from colony.model.json import JsonObject, TooManyContainers, check_size
-from colony.model.message import EXTERNAL, Message
+from colony.model.message import EXTERNAL, Message, Role
 from colony.model.settings import MIB
 from colony.runtime.admin.query_params import BadQuery, Param
+from colony.runtime.delivery.agent_rules import impersonation
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.surface import uploads
 from colony.surface.envelopes import MAX_TTL, ORIGINS, TYPES, Post, read_post, read_target
@@ -110,6 +111,10 @@ async def post_messages(call: Call) -> Answer:
 
 def _message(call: Call, post: Post) -> Message:
     target, body, context, hop, ttl, is_call = post
+    if call.caller.role is Role.AGENT:
+        strict = call.colony.services.settings.gate.mode == "enforce"
+        if fault := impersonation(call.caller.name or "", context or {}, strict=strict):
+            raise Refused(403, "forbidden", fault)
     return call.colony.ingress.message(
         target, body, context, hop, ttl=ttl, role=call.caller.role, call=is_call
     )

@@ -72,6 +72,8 @@ async def _stream(call: Call, position: int) -> AsyncIterator[bytes]:
                 yield b": open\n\n"
             with service.waiting(max(0, heartbeat - trio.current_time())):
                 await log.wait(position)
+            if service.access.identify(call.headers) is None:
+                return  # Its token has been revoked.
             position, text = log.read(position, query["path_prefix"], query["trace_id"])
             if text:
                 yield text
