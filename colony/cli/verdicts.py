@@ -75,11 +75,13 @@ def _plan_lines(plan: Document) -> Iterator[str]:
     yield from [] if changes or source else ["  no change"]
     yield from _change_lines(plan)
     yield from (f"an undo would leave: {whole(item)}" for item in plan["irreversible"])
-    if (replay := plan.get("replay")) and replay["emissions"]:
+    if (replay := plan.get("replay")) and (replay["emissions"] or replay.get("unfinished")):
         yield (
             f"Of the last {counted(replay['emissions'], 'emission')}, {replay['rerouted']} would"
             f" take another path and {replay['newly_dead']} would die."
         )
+        if replay.get("unfinished"):
+            yield "The replay ended there, because routing them costs too much."
         examples = (
             f"  from {e['from']}: {_fate(e['before'])} => {_fate(e['after'])}"
             for e in replay["examples"]

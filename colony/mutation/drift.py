@@ -71,12 +71,12 @@ def differing_params(source: JsonObject, stored: JsonObject) -> tuple[str, ...]:
 
     The keys of `cell` that a retune can set count too, and are named like `cell.approve`.
     """
-    ours, theirs = _tunables(source), _tunables(stored)
+    ours, theirs = tunables(source), tunables(stored)
     both = ours.keys() & theirs.keys()
     same = {key for key in both if renders_as(ours[key], theirs[key])}
     return tuple(sorted({*ours, *theirs} - same))
 
 
-def _tunables(document: JsonObject) -> JsonObject:
+def tunables(document: JsonObject) -> JsonObject:
     cell = block(document, "cell")
     return block(document, "params") | {f"cell.{key}": cell[key] for key in TUNABLE if key in cell}

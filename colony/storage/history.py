@@ -100,11 +100,12 @@ def request_and_verdict(connection: apsw.Connection, mutation_id: str) -> tuple[
 
 
 def undone_by(connection: apsw.Connection, mutation_id: str) -> str | None:
-    found: str | None = connection.execute(
-        "SELECT max(id) FROM mutation_log WHERE undo_of = ? AND status = 'committed'",
-        (mutation_id,),
-    ).get
-    return found
+    """`None` while it is in force, as it is again once its undo has been undone."""
+    newest = "SELECT max(id) FROM mutation_log WHERE undo_of = ? AND status = 'committed'"
+    chain = [mutation_id]
+    while undo := connection.execute(newest, (chain[-1],)).get:
+        chain.append(undo)
+    return None if len(chain) % 2 else chain[1]
 
 
 def commits_after(database: Path, version: int) -> Iterator[tuple[str, JsonObject]]:
@@ -125,11 +126,11 @@ def page(
     """Oldest first. `limit` cuts off the newest, or under `newest` the oldest."""
     order = "DESC" if newest else "ASC"
     rows = connection.execute(
-        f"SELECT {', '.join(_SHOWN)}, (SELECT max(id) FROM mutation_log"
-        " WHERE undo_of = entry.id AND status = 'committed')"
-        " FROM mutation_log AS entry WHERE created_at >= ?"
+        f"SELECT {', '.join(_SHOWN)} FROM mutation_log WHERE created_at >= ?"
         f" ORDER BY created_at {order}, rowid {order} LIMIT ?",
         (since or 0, limit),
     )
-    found = [dict(zip((*_SHOWN, "undone_by"), row, strict=True)) for row in rows]
+    found: list[JsonObject] = [dict(zip(_SHOWN, row, strict=True)) for row in rows]
+    for entry in found:
+        entry["undone_by"] = undone_by(connection, entry["id"])
     return found[::-1] if newest else found

@@ -6,6 +6,7 @@ import pytest
 
 from cells.harness import HarnessCell
 from colony.cell import Invalid
+from colony.model.message import Role
 from tests.support.bridges import alive
 from tests.support.colony import boot_cell
 from tests.support.harnesses import call, event, harness, run_task, runs, start
@@ -77,7 +78,9 @@ async def test_a_question_waits_for_its_answer(tmp_path):
             assert question.json == {"command": "make"}
             stray = await colony.call(call("answer", task, request_id="other", **answer))
             assert stray.hop["error_code"] == "invalid_input"
-            await colony.call(call("answer", task, request_id=question.hop["request_id"], **answer))
+            right = call("answer", task, request_id=question.hop["request_id"], **answer)
+            assert "an agent cannot" in (await colony.call(right, role=Role.AGENT)).text
+            await colony.call(right)
             unknown, given = (await colony.next(event("result"))).json
             assert unknown["subtype"] == "error"
             assert given == {"subtype": "success", "request_id": "r1", "response": answer | verdict}

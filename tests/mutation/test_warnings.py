@@ -89,7 +89,7 @@ def notes(planned):
 
 
 def test_capabilities_of_one_node_are_one_warning():
-    shell = template("keyed", {"": cell("bash", {"key": "${TOKEN}"})})
+    shell = template("keyed", {"": cell("bash", {"_key": "${TOKEN}"})})
     planned = World({}, shell).plan(add_nodes=[node("sh", "keyed")])
     assert (len(planned.widenings), len(planned.warnings)) == (2, 1)
 
@@ -174,3 +174,53 @@ def test_the_tool_of_a_hive_is_missed_in_its_own_model():
     world.tools = {"/adviser": {"fetch"}, "/talker/brain": set()}
     (note,) = notes(world.plan(add_edges=[edge("./talker", "./fetch", FETCH)]))
     assert "/talker/brain has no system.tools.fetch" in note
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"scope": "/tlky", "add_nodes": [node("log")]}, "no hive /tlky. Did you mean /talky?"),
+        ({"scope": "/tlky"}, "no hive /tlky. Did you mean /talky?"),
+        ({"add_nodes": [node("tols/log")]}, "no hive /tols. Did you mean /tools?"),
+        ({"add_nodes": [node("tools/log"), node("shelf/second")]}, None),
+    ],
+)
+def test_a_hive_that_is_missing_is_named_with_the_near_one(keys, said):
+    world = World({"/talky": hive(), "/tools": hive(), "/shelf/first": PLAIN})
+    assert notes(world.plan(**keys)) == ([f"unknown_hive: there is {said}"] if said else [])
+
+
+@pytest.mark.parametrize(
+    ("condition", "said"),
+    [
+        ("'answer'", "Did you mean hop.route == 'answer'?"),
+        ("1", "neither true nor false"),
+        ("hop.rout == 'answer'", "reads hop.rout. Did you mean hop.route?"),
+        ("has(context.chanenl)", "Did you mean context.channel?"),
+        ("hop.route == 'answer' && hop.round < 3", None),
+        ("false", None),
+    ],
+)
+def test_a_condition_that_can_never_hold(condition, said):
+    found = notes(agent().plan(add_edges=[edge("./other", "./fetch", condition)]))
+    assert [said in note for note in found] == [True] * bool(said)
+
+
+def test_a_param_that_the_type_never_reads():
+    model = cell("llm", {"provider": "openai", "model": "m", "api_key": ""})
+    script = cell("code", {"runner": "python3", "script_inline": "pass"})
+    world = World({"/model": model, "/script": script})
+    prompt = {"params": {"system_prompt": "Be brief.", "_why": "a comment"}}
+    found = notes(world.plan(replace_nodes=[match("model", prompt), match("script", prompt)]))
+    assert [note for note in found if note.startswith("unknown_param")] == [
+        "unknown_param: /model: params.system_prompt is ignored:"
+        " a cell of type llm does not read it."
+    ]
+
+
+def test_param_drift_names_only_what_the_old_node_had():
+    other = template("other", {"": cell("plain", {"size": 1, "colour": "red"})})
+    world = World({"/a": cell("plain", {"size": 5})}, other)
+    assert notes(world.plan(replace_nodes=[match("a", {"template": "other"})])) == [
+        "param_drift: /a will not have the size that it has now"
+    ]

@@ -274,6 +274,8 @@ def test_a_mutation_refreshes_the_menu(colony):
     update = colony.send("/talky", {"schemas": [schema]}, route="in_menu").one(to="/talky/brain")
     declared = json.loads(update.body["system"]["tools"]["add"]["text"])
     assert declared == {"type": "function", "function": schema}
+    nested = colony.send("/talky", {"schemas": [declared]}, route="in_menu").one(to="/talky/brain")
+    assert nested.body["system"] == update.body["system"]
 
 
 def test_a_failing_store_gives_a_degraded_answer():

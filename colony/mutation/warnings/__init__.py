@@ -18,10 +18,11 @@ def warnings(
     rivals = list(fan_out.rivals(plan.topology, new_edges))
     yield from (warning for change in changes for warning in change.draft.warnings)
     yield from misspelt.keys(changes)
-    yield from misspelt.params(plan, before)
+    yield from misspelt.params(plan, before, facts)
     # These quote parts of an expression, and so would show parts of a value from `.env`.
     if not any(change.draft.env_read for change in changes):
         yield from misspelt.edges(plan.topology, new_edges)
+        yield from misspelt.hives(plan, changes)
         yield from newborn.warn(plan, new_edges)
     yield from fan_out.warn(rivals)
     yield from fan_out.duplicates(asked)

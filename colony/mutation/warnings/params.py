@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from colony.model.node import Node
 from colony.model.template import Library
 from colony.model.topology import Topology
-from colony.mutation.drift import Origins, differing_params
+from colony.mutation.drift import Origins, differing_params, tunables
 from colony.mutation.plan import Plan, PlanWarning
 from colony.mutation.warnings.fan_out import Rivals
 
@@ -22,7 +22,8 @@ def warn(
         differing = differing_params(old.config.document, new.config.document)
         # What merely differs between two templates is the point of the change.
         tuned = origins.drift(old)
-        lost = [key for key in differing if tuned is None or key in tuned]
+        had = tunables(old.config.document)
+        lost = [key for key in differing if key in had and (tuned is None or key in tuned)]
         if lost and old.type == new.type:
             former = "it has now" if old.address == new.address else f"{old.address} has"
             message = f"{new.address} will not have the {', '.join(lost)} that {former}"

@@ -22,6 +22,7 @@ from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.node import HIVE, Config, Node
 from colony.model.structure import suggestion
+from colony.model.substitution import env_tokens
 from colony.model.template import CONFIG
 from colony.model.topology import Topology
 from colony.model.violation import Violation
@@ -30,6 +31,7 @@ from colony.mutation.facts import Facts
 from colony.mutation.markers import grow_marker
 from colony.mutation.plan import Build, Refusal
 from colony.mutation.probes import expression_faults, syntax_faults
+from colony.mutation.warnings import misspelt
 from colony.runtime.disk.cell_folders import check_folder
 from colony.runtime.disk.staging import StagingArea
 from colony.storage.graph import DATABASE, StoredGraph
@@ -77,7 +79,23 @@ class TreeScan:
         self._at_nodes(header_locality(topology), self.warnings if reboot else self.faults)
         self._at_nodes(lanes_and_drains(topology), self.warnings)
         self._at_nodes(tool_names(topology, self.facts.offers), self.faults)
+        self._find_misspelt(topology, [] if reboot else edges)
         return topology
+
+    def _find_misspelt(self, topology: Topology, written: Iterable[Edge]) -> None:
+        for node in topology.cells():
+            unread = misspelt.unread_params(node, self.facts.declaration(node))
+            for key, problem in () if node.address.parked else unread:
+                file = self.layout.config_name(node.address)
+                self.warnings.append(Problem(file, f"params.{key}", problem, "unknown_param"))
+        # A warning quotes a part of an expression, which must not be a value from `.env`.
+        hives = (hive for hive in topology.hives() if any(env_tokens(hive.config.document)))
+        private = {self.layout.config_name(hive.address) for hive in hives}
+        for edge in written:
+            file, key = self._places[edge.id]
+            if file not in private:
+                found = misspelt.expressions(topology, edge)
+                self.warnings += (Problem(file, key, note.message, note.code) for note in found)
 
     def _fault(self, address: Address, key: str, message: str, code: str = "schema") -> None:
         self._broken.add(address)

@@ -49,7 +49,8 @@ def ask_for_menu() -> Out:
 def menu() -> Out:
     """Several hives answer one question, so each answer adds to the menu."""
     tools = {}
-    for schema in body.get("schemas", []):
+    for given in body.get("schemas", []):
+        schema = given.get("function", given)  # OpenAI nests it
         function = {
             key: schema[key] for key in ("name", "description", "parameters") if key in schema
         }
