@@ -26,12 +26,14 @@ TYPES = {
     ),
     "bash": ({"sandbox": SANDBOX}, "max_concurrency external_timeout_ms max_bytes"),
     "code": (GRANTED, "runner runner_mode max_concurrency external_timeout_ms"),
+    "chat": ({"mount": "chat"}, "title timeout_ms"),
     "edit": ({"base_path": "/srv"}, "max_concurrency"),
     "file": ({"base_path": "/srv"}, "max_concurrency"),
     "harness": (
         {"adapter": "claude-code", "emit_to": "/", "workspace_root": "/srv"},
         f"{TIMES} startup_timeout_ms kill_grace_ms",
     ),
+    "knowledge": ({"folder": "docs"}, "description embedding_timeout_ms"),
     "llm": (
         {"provider": "openai", "model": "m", "api_key": ""},
         "model temperature max_tokens reasoning_effort stream max_concurrency external_timeout_ms"
@@ -43,6 +45,7 @@ TYPES = {
         "query_timeout_ms long_poll_request_secs long_poll_timeout_ms send_timeout_ms"
         " connect_timeout_ms idle_timeout_ms",
     ),
+    "python": ({"source": "pass"}, "max_concurrency external_timeout_ms max_bytes"),
     "store": ({"schema": {"rows": {"id": "text"}}}, "schema fts canonical query_timeout_ms"),
     "subcolony": (
         {"root": "/srv"},

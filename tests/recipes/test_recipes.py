@@ -119,13 +119,13 @@ async def test_an_edge_is_not_a_tool(tmp_path):
 
 async def test_new_template_needs_no_restart_and_a_shell_gets_its_fence(tmp_path):
     async with boot(planted(tmp_path, {})) as colony:
-        write_template(tmp_path, "shell", {"": cell("bash", {"note": "${NOTE:-none}"})})
+        write_template(tmp_path, "shell", {"": cell("bash", {"_note": "${NOTE:-none}"})})
         assert await refusal(colony, add_nodes=[node("sh", "shell")]) == "template_missing"
         await colony.runtime.rewirer.rescan()
         verdict = await commit(colony, add_nodes=[node("sh", "shell", birth="inactive")])
     assert [warning["code"] for warning in verdict["warnings"]] == ["capability_widened"]
     params = json.loads((tmp_path / "main/sh/config.json").read_text())["params"]
-    assert (params["note"], params["sandbox"]["network"]) == ("${NOTE:-none}", "deny")
+    assert (params["_note"], params["sandbox"]["network"]) == ("${NOTE:-none}", "deny")
 
 
 async def test_disconnected_cell_comes_back_with_its_rows(tmp_path):

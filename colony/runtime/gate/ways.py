@@ -9,7 +9,7 @@ search starts at those edges and reads only what lies behind them.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from colony.model.address import ROOT, Address
 from colony.model.edge import Edge
@@ -45,7 +45,10 @@ class Ways:
                 found.append(Finding("guard", node.address, "is a guard, and gets new code"))
         for address in plan.activated:
             edges.update((e.id, e) for e in (*after.edges_to(address), *after.edges_from(address)))
-        found += self._to_powers(list(edges.values()), after)
+        # All ways to a new cell are new, and the finding about its power says enough.
+        fresh = set(plan.nodes_added) - before.nodes.keys()
+        told = {(wider.address, wider.kind) for wider in plan.widenings if wider.address in fresh}
+        found += self._to_powers(list(edges.values()), after, told)
         return list(dict.fromkeys(found))
 
     def _learn(self, node: Node) -> tuple[Declaration, _Stakes]:
@@ -77,7 +80,9 @@ class Ways:
             ):
                 yield node, old
 
-    def _to_powers(self, edges: list[Edge], after: Topology) -> Iterator[Finding]:
+    def _to_powers(
+        self, edges: list[Edge], after: Topology, told: Container[tuple[Address, str]]
+    ) -> Iterator[Finding]:
         senders: dict[Address, list[Address]] = defaultdict(list)
         # For each kind of power, and each node that leads to one: the nearest cell that has it.
         nearest: dict[str, dict[Address, Node]] = defaultdict(dict)
@@ -85,7 +90,8 @@ class Ways:
         for address in (waiting := list(seen)):
             if node := after.nodes.get(address):
                 for code in self._learn(node)[1]:
-                    nearest[code][address] = node
+                    if (address, code) not in told:
+                        nearest[code][address] = node
             for edge in after.edges_from(address):
                 senders[edge.target].append(address)
                 if edge.target not in seen:
