@@ -13,6 +13,13 @@ steps:
     expect:
       - {to: /telegram, text: Good morning., context: {chat_id: 42}}
 
+  - name: answers in the topic, which is a conversation of its own
+    script:
+      /talky/brain: [Noted.]
+    emit: {from: /telegram, text: Hello, hop: {chat_id: -42, user_id: 7, message_thread_id: 5}}
+    expect:
+      - {to: /telegram, text: Noted., context: {channel: "-42:5", message_thread_id: 5}}
+
   - name: tells a stranger their id, and calls no model
     emit: {from: /telegram, text: Hello, hop: {chat_id: 43, user_id: 8}}
     expect:
