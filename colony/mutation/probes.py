@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from colony.cel import CelError, CelSyntaxError, compile_expression
+from colony.cel.budget import charge
 from colony.model.edge import Edge
 from colony.model.edge_spec import EdgeSpec
 from colony.model.json import JsonObject
@@ -10,10 +11,13 @@ from colony.model.node import Config
 from colony.model.violation import Violation
 from colony.routing.edges import Fired, OutEdges
 
+CHARACTER_STEPS = 4  # what compiling costs, against the budget of a plan
+
 
 def syntax_faults(spec: EdgeSpec) -> list[Violation]:
     faults = []
     for pointer, text in spec.expressions():
+        charge(CHARACTER_STEPS * len(text))
         try:
             compile_expression(text)
         except CelSyntaxError as error:
@@ -25,6 +29,7 @@ def expression_faults(config: Config) -> list[Violation]:
     """Of `cell.order_by` and `cell.approve`. An unknown name would fail for every message."""
     faults = []
     for key, text in (("order_by", config.order_by), ("approve", config.approve)):
+        charge(CHARACTER_STEPS * len(text or ""))
         try:
             flaws = [] if text is None else list(compile_expression(text).flaws)
         except CelSyntaxError as error:

@@ -25,7 +25,7 @@ async def test_a_replay_that_costs_too_much_is_cut_off_and_held(tmp_path):
     async with open_shop(tmp_path) as shop:
         await shop.earn()
         await shop.use("any", times=8, n=0)
-        held = await shop.propose(costly(100))
+        held = await shop.propose(costly(20))
         assert (held["outcome"], codes(held)) == ("held", {"too_costly"})
 
 
@@ -59,6 +59,7 @@ async def test_an_agents_mutation_has_smaller_limits(tmp_path):
         for diff, keys, words in (
             ({"add_edges": many}, {}, "at most 1000 entries"),
             (lane("a"), {"_note": "x" * 1024 * 1024}, "at most 1048576 bytes"),
+            (costly(400), {}, "costly conditions"),
             (grown, {}, "too many new nodes"),
         ):
             assert words in (await shop.propose(diff, **keys))["details"]

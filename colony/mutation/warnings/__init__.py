@@ -22,6 +22,10 @@ def warnings(
     # These quote parts of an expression, and so would show parts of a value from `.env`.
     if not any(change.draft.env_read for change in changes):
         yield from misspelt.edges(plan.topology, new_edges)
+        # A deploy draws its edges as a template does.
+        for drawn in (d for c in changes for d in c.draft.drawn if d.from_template):
+            if facts.by_operator and drawn.edge.id in added:
+                yield from misspelt.expressions(plan.topology, drawn.edge)
         yield from misspelt.hives(plan, changes)
         yield from newborn.warn(plan, new_edges)
     yield from fan_out.warn(rivals)

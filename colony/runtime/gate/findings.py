@@ -44,8 +44,6 @@ def of_power(plan: Plan, before: Topology, document: Json) -> Iterator[Finding]:
     for source in sorted({edge.source for edge in plan.edges_removed} & before.nodes.keys()):
         if any(message.startswith(f"{source} ") for message in undrained):
             yield Finding("drain", source, "loses the edge that takes its errors away")
-    for path in sorted(plan.source.files) if plan.source else ():
-        yield Finding("source", None, f"changes {path}, which lies outside the tree")
     for part in plan.irreversible:
         yield Finding("irreversible", None, f"has a part that undo cannot reverse: {part}")
 

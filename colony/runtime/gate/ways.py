@@ -67,10 +67,13 @@ class Ways:
     def _recoded(
         self, plan: Plan, before: Topology, origins: dict[Address, Address]
     ) -> Iterator[tuple[Node, Node | None]]:
-        """The cells that run new code, each with what stood there. That code may send anything."""
+        """The cells that run new code, each with what stood there. That code may send anything.
+
+        So may a hive in the place of a cell, for it passes on whatever it gets.
+        """
         for node in plan.nodes_put:
             old = before.nodes.get(origins.get(node.address, node.address))
-            if node.is_hive or (old and old.config is node.config):
+            if old and (old.config is node.config or (old.is_hive and node.is_hive)):
                 continue
             declared = self._learn(node)[0]
             if (

@@ -21,10 +21,10 @@ class Limits(NamedTuple):
     whose: str
     size: int  # in bytes
     entries: int  # in all its diffs together
-    steps: int  # of CEL. A new node and a new edge count as some, too
+    steps: int  # of CEL. New nodes, edges and expressions count as some, too
 
 
-USUAL = Limits("a mutation", body.MAX_BYTES, body.MAX_ENTRIES, 20_000_000)
+USUAL = Limits("a mutation", body.MAX_BYTES, body.MAX_ENTRIES, 50_000_000)
 OF_AN_AGENT = Limits("an agent's mutation", 1024 * 1024, 1000, 500_000)
 
 
