@@ -37,6 +37,10 @@ class Past:
         """Those beside a node's config, without databases and the `spared` folders."""
         return ()
 
+    def overlaid(self, address: Address) -> Collection[str]:
+        """The params of a cell that messages have set, which win over its config."""
+        return ()
+
     def edges(self) -> Sequence[Json]:
         """Every edge that a mutation has asked for, with its env tokens."""
         return ()

@@ -360,3 +360,22 @@ async def test_check_says_where_the_files_of_a_plain_root_are_not_what_runs(tmp_
     assert "lacks 1 edge (/ -> /notes)" in found["main/config.json"]
     assert "has 1 edge (/ -> /out)" in found["colony.db"]
     assert "only into a new cell.db" in found["main/notes/seed"]
+
+
+async def test_param_that_a_message_has_set_is_said_to_win(tmp_path):
+    def project(model):
+        params = {"provider": "openai", "model": model, "api_key": "", "base_url": "http://127.0.0.1:9"}
+        return bundle({"/": hive(edge("./cell", "./out")), "/cell": cell("llm", params), "/out": SINK})
+
+    async with deployed(tmp_path, project("first")) as colony:
+        await colony.send({"params": {"model": "by-message"}})
+        codes = [w["code"] for w in (await deploy(colony, project("second")))["warnings"]]
+        assert "param_overlaid" in codes
+
+
+async def test_export_has_the_files_of_a_node_that_took_anothers_address(tmp_path):
+    source = bundle({"/a": SINK, "/b": SINK}, {"main/b/own.txt": "b"})
+    async with deployed(tmp_path / "live", source) as colony:
+        for name, to in (("a", "c"), ("b", "a")):
+            await colony.mutate({"move_nodes": [{"match": {"name": name}, "to": to}]})
+        assert (await check_laws(colony, tmp_path / "clone")).files["main/a/own.txt"] == b"b"

@@ -179,8 +179,21 @@ class Application:
             document[FILES_DIGEST] = old[FILES_DIGEST]
         config = self._config(address, node.id, document)
         draft.reconfigure(node, config, {name: (were[name], files[name]) for name in files})
-        folder = draft.facts.folder(self.live.folder(node))
-        for name in files if folder and folder.has_store else ():
+        if (folder := draft.facts.folder(self.live.folder(node))) and folder.has_store:
+            self._warn_of_data(node, document, files)
+
+    def _warn_of_data(self, node: Node, document: JsonObject, files: Iterable[str]) -> None:
+        """What its `cell.db` holds, a deploy cannot change."""
+        draft, address = self.draft, node.address
+        was, now = (block(config, "params") for config in (node.config.document, document))
+        for name in draft.facts.past.overlaid(self.live.folder(node)):
+            if was.get(name) != now.get(name):
+                note = (
+                    f"a message has set params.{name} of {address}, and that wins over its config. "
+                    "Send the new value in a message too."
+                )
+                draft.warnings.append(PlanWarning("param_overlaid", note))
+        for name in files:
             if name.startswith("seed/"):
                 note = (
                     f"{name} of {address} has changed, but a seed is loaded only into a new "

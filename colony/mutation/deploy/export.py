@@ -21,7 +21,7 @@ from colony.model.script_file import inline_script, naming_files
 from colony.model.template import CONFIG
 from colony.model.topology import Topology
 from colony.mutation.blueprint import block
-from colony.mutation.deploy.difference import FILE, SOURCE, members
+from colony.mutation.deploy.difference import FILE, ID, SOURCE, members
 from colony.mutation.deploy.export_edges import edges_by_hive
 from colony.mutation.deploy.live import Live
 from colony.mutation.deploy.planner import stored_bundle
@@ -105,7 +105,8 @@ class _Writer:
             document["params"] = params
         document.pop("birth", None)
         names = list(was.files) if was else []
-        if was is None or said.get(("cell", "provenance")) != _stamp(was):
+        another = was is None or self.live.records.get((address, ID, "")) != node.id
+        if another or (was and said.get(("cell", "provenance")) != _stamp(was)):
             names = self._listed(node)
         found = ((name, self.live.content((address, FILE, name))) for name in names)
         files = {name: content for name, content in found if content is not None}

@@ -18,6 +18,7 @@ from colony.mutation.deploy import report
 from colony.mutation.deploy.applying import Application, apply_moves
 from colony.mutation.deploy.difference import (
     FILE,
+    ID,
     RECORDS,
     SERVED,
     SOURCE,
@@ -84,8 +85,10 @@ def plan_deploy(topology: Topology, document: JsonObject, facts: Facts) -> Plan 
     if refused := draft.findings.refusal():
         return refused
 
-    kept = {key: value for key, value in records.items() if key[1] in RECORDS}
-    after = {**new, **kept, **application.records, SOURCE: source_id}
+    kept = {key: value for key, value in records.items() if key[1] in RECORDS and key[1] != ID}
+    standing = filter(None, map(change.after.nodes.get, source.nodes))
+    ids = {(node.address, ID, ""): node.id for node in standing}
+    after = {**new, **kept, **ids, **application.records, SOURCE: source_id}
     pairs = stored.items() ^ {k: v for k, v in after.items() if v is not None}.items()
     recorded = {key: after.get(key) for key, _ in pairs}
     files = _root_files(found, source, live)

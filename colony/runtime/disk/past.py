@@ -1,8 +1,8 @@
 """What a deploy, its undo and an export ask about the root, answered from the disk. It blocks."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +19,7 @@ from colony.storage.database import open_reader
 from colony.storage.deployed import Seeded
 from colony.storage.layout import Layout
 from colony.storage.sources import SourceStore
+from colony.storage.tree import CELL_DB, peek
 
 T = TypeVar("T")
 
@@ -43,6 +44,12 @@ class StoredPast(Past):
 
     def seeded(self, address: Address) -> Mapping[str, Sequence[JsonObject]]:
         return self._seeded.get(address, {})
+
+    def overlaid(self, address: Address) -> Collection[str]:
+        store = self._layout.directory(address) / CELL_DB
+        with suppress(apsw.Error), closing(peek(store)) as connection:
+            return [str(key) for (key,) in connection.execute("SELECT key FROM params")]
+        return ()
 
     def file(self, address: Address | None, name: str) -> bytes | None:
         folder = f"{self._layout.main}{address}" if address else str(self._layout.root)
