@@ -66,6 +66,7 @@ class _Server(run.Host):
     watch: bool
     _token: str | None = None
     _tried: str | None = None  # the id of the last bundle that the colony took
+    _refused: object = None  # all that the last refusal depended on, so as not to repeat it
 
     def set_up(self) -> Flags:
         project, data, flags = self.project.resolve(), self.data.resolve(), self.flags
@@ -155,17 +156,31 @@ class _Server(run.Host):
         try:
             bundle: Bundle = await trio.to_thread.run_sync(read_project, self.project)
         except Problems as error:
-            click.echo(f"{printable(str(error))}\nNothing has changed.", err=True)
+            if self._refused != str(error):
+                click.echo(f"{printable(str(error))}\nNothing has changed.", err=True)
+            self._refused = str(error)
+            return False
+        case = (bundle.id, colony.topology.version, _saved_at(colony.services.layout.env))
+        if case == self._refused:
             return False
         if bundle.id == self._tried:
+            if self._refused:
+                click.echo("The project is as it was last deployed.")
+            self._refused = None
             return True
         verdict = await colony.deploys.deploy(bundle, served=True)
         failed = verdict.outcome == "rejected"
-        if not failed:
-            self._tried = bundle.id
+        self._tried, self._refused = (self._tried, case) if failed else (bundle.id, None)
         for line in verdict_lines(verdict.document["mutation"]):
             click.echo(line, err=failed)
         return not failed
+
+
+def _saved_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def _write_private(path: Path, text: str) -> None:

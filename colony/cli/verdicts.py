@@ -10,6 +10,8 @@ from colony.cli.render import brief, counted, edge_line, printable, whole
 
 EXIT_HELD = 3
 _COLOURS = {"+": "green", "-": "red", "~": "yellow"}
+# These say what the project says, so only its plan shows them.
+_EXPECTED = ("capability_widened", "param_drift")
 _SIGNS = {"add": "+", "remove": "-", "change": "~"}
 
 
@@ -46,7 +48,8 @@ def verdict_lines(outcome: Document) -> Iterator[str]:
     if drift := outcome.get("deploy", {}).get("drift"):
         yield "Changed in the colony and not in the project. Keep it with export, or use --prune:"
         yield from (f"  {entry['action']}: {whole(entry['what'])}" for entry in drift)
-    for warning in outcome.get("warnings", ()):
+    quiet = _EXPECTED if "deploy" in outcome and outcome["outcome"] == "committed" else ()
+    for warning in (w for w in outcome.get("warnings", ()) if w["code"] not in quiet):
         yield click.style(f"warning {warning['code']}: {whole(warning['message'])}", fg="yellow")
 
 

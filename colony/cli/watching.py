@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+import structlog
 import trio
 from watchfiles import awatch
 
@@ -12,6 +13,8 @@ from colony.model.bundle import FOLDERS, TOP_FILES, is_source
 QUIET_MS = 40  # An editor or a checkout writes in several steps.
 LONGEST_WAIT_MS = 500
 LOOK_AGAIN_MS = 250
+
+log = structlog.get_logger("colony")
 
 
 async def watch_project(project: Path, converge: Callable[[], Awaitable[object]]) -> None:
@@ -29,9 +32,10 @@ async def watch_project(project: Path, converge: Callable[[], Awaitable[object]]
 
     async def follow(folder: Path) -> None:
         """A checkout may delete the folder, and make another of the same name."""
+        polling = None
         while True:
             watched, first = _identity(folder), True
-            with suppress(FileNotFoundError):
+            try:
                 async for changes in awatch(
                     folder,
                     watch_filter=counts,
@@ -41,6 +45,7 @@ async def watch_project(project: Path, converge: Callable[[], Awaitable[object]]
                     rust_timeout=LOOK_AGAIN_MS,
                     yield_on_timeout=True,
                     ignore_permission_denied=True,
+                    force_polling=polling,
                 ):
                     if changes or first:
                         note()
@@ -48,6 +53,12 @@ async def watch_project(project: Path, converge: Callable[[], Awaitable[object]]
                     gone = any(Path(p) == folder and c.name == "deleted" for c, p in changes)
                     if gone or _identity(folder) != watched:
                         break
+            except FileNotFoundError:
+                pass
+            except (OSError, RuntimeError) as error:  # such as the kernel's limit on watches
+                if not polling:
+                    log.warning("watch_polls", folder=str(folder), detail=str(error))
+                polling = True
             await trio.sleep(LOOK_AGAIN_MS / 1000)
 
     async with trio.open_nursery() as nursery:

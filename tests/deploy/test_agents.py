@@ -19,6 +19,10 @@ def importer(imported):
         params_class = NoParams
 
         @classmethod
+        def powers(cls, params):
+            return []
+
+        @classmethod
         async def prepare(cls, params, directory, children):
             imported.append((directory / "tool.py").read_text())
 
@@ -54,7 +58,7 @@ async def test_new_code_is_held_and_imported_only_once_approved_even_after_a_res
     async with guarded(tmp_path, imported := []) as colony:
         assert (await colony.runtime.deploys.plan(project("new"), ADA)).outcome == "valid"
         held = await propose(colony, project("new"), "held")
-        assert "${KEY}" in str(held["gate"]["findings"])
+        assert "reads ${KEY}, and changes its files" in str(held["gate"]["findings"])
         assert (tmp_path / "main/tool/tool.py").read_text() == "old"
     async with boot(tmp_path, **importer(imported)) as colony:
         assert set(imported) == {"old"}

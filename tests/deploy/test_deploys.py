@@ -1,15 +1,20 @@
 """What one deploy does to a running colony, and what its undo takes back."""
 
 import json
+import shutil
+from contextlib import suppress
 
 import pytest
 import trio
 
 from colony.cell import Cell, Emission, Replay
+from colony.cli.watching import watch_project
 from colony.model.bundle import Bundle
 from colony.runtime.core.options import Options
 from colony.runtime.disk.boot import check
-from tests.support.colony import NoParams, boot
+from colony.storage.problems import Problems
+from colony.storage.project import read_project, write_files
+from tests.support.colony import PATIENCE, NoParams, boot
 from tests.support.daemon import serve
 from tests.support.projects import bundle, check_laws, deploy, deployed, exported, undo
 from tests.support.trees import cell, edge, hive, says, tool_call, write_json, write_tree
@@ -364,8 +369,15 @@ async def test_check_says_where_the_files_of_a_plain_root_are_not_what_runs(tmp_
 
 async def test_param_that_a_message_has_set_is_said_to_win(tmp_path):
     def project(model):
-        params = {"provider": "openai", "model": model, "api_key": "", "base_url": "http://127.0.0.1:9"}
-        return bundle({"/": hive(edge("./cell", "./out")), "/cell": cell("llm", params), "/out": SINK})
+        params = {
+            "provider": "openai",
+            "model": model,
+            "api_key": "",
+            "base_url": "http://127.0.0.1:9",
+        }
+        return bundle(
+            {"/": hive(edge("./cell", "./out")), "/cell": cell("llm", params), "/out": SINK}
+        )
 
     async with deployed(tmp_path, project("first")) as colony:
         await colony.send({"params": {"model": "by-message"}})
@@ -379,3 +391,38 @@ async def test_export_has_the_files_of_a_node_that_took_anothers_address(tmp_pat
         for name, to in (("a", "c"), ("b", "a")):
             await colony.mutate({"move_nodes": [{"match": {"name": name}, "to": to}]})
         assert (await check_laws(colony, tmp_path / "clone")).files["main/a/own.txt"] == b"b"
+
+
+async def test_watch_carries_documents_also_after_a_checkout_has_replaced_the_tree(tmp_path):
+    def project(word):
+        nodes = {"/docs": cell("knowledge", {"folder": "files"}), "/out": SINK}
+        files = {"main/docs/files/a.md": f"Shoes are {word}.", "main/docs/files/b.png": b"\xff"}
+        return bundle({"/": hive(edge("./docs", "./out")), **nodes}, files)
+
+    write_files(folder := tmp_path / "project", project("red").files)
+    seen, news = trio.open_memory_channel(100)
+
+    async def converge():
+        with suppress(Problems):
+            source = read_project(folder)
+            await colony.runtime.deploys.deploy(source)
+            await seen.send(source.id)
+
+    async def shoes(word):
+        with trio.fail_after(PATIENCE):
+            while await news.receive() != project(word).id:
+                pass
+        return (
+            await colony.call(tool_call({"operation": "search", "query": "shoes"}), "/docs")
+        ).text
+
+    async with deployed(tmp_path / "root", bundle({})) as colony, trio.open_nursery() as nursery:
+        nursery.start_soon(watch_project, folder, converge)
+        assert "red" in await shoes("red")
+        (folder / "main/docs/files/a.md").write_text("Shoes are blue.")
+        assert "blue" in await shoes("blue")
+        for word in ("green", "black"):
+            shutil.rmtree(folder / "main")
+            write_files(folder, project(word).files)
+            assert word in await shoes(word)
+        nursery.cancel_scope.cancel()
