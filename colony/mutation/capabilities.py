@@ -66,8 +66,9 @@ def widenings(
         elif old.config is not node.config:
             had, declared = powers_of(old, declare(old)), declare(node)
             keys = changed_keys(old, node) + [FILES] * (node.id in with_files)
-            gained = list(_gained(node, declared, had))
-            yield from gained or _retuned(node, declared, had, dict.fromkeys(keys))
+            yield from (gained := list(_gained(node, declared, had)))
+            if all(wider.kind == "undeclared" for wider in gained):
+                yield from _retuned(node, declared, had, dict.fromkeys(keys))
         if old and not old.is_hive and old.config is not node.config:
             yield from _terms_changed(old, node, declare(node))
     for node, heir in successors:  # one that stands already is not among the nodes put
@@ -101,7 +102,7 @@ def _retuned(
     powers = powers_of(node, declared) or had
     free = declared.harmless if powers else declared.harmless | declared.code | {FILES}
     if held := ", ".join(key for key in keys if key not in free):
-        if not powers:
+        if not powers and declared.powers is not None:
             yield Widening(node.address, "param", f"changes its {held}")
         for power in {power.kind: power for power in reversed(powers)}.values():
             yield Widening(node.address, power.kind, f"{power.what}, and changes its {held}")

@@ -108,3 +108,13 @@ async def test_agent_cannot_make_an_operators_change_count_as_deployed(tmp_path)
         await colony.mutate({"add_edges": [edge(".", "./out")]})
         await propose(colony, project("old", edge(".", "./out")), "unchanged")
         assert (await deploy(colony, project(), "unchanged"))["deploy"]["drift"]
+
+
+async def test_a_hive_in_the_place_of_a_filter_is_a_new_way(tmp_path):
+    def filtered(config):
+        nodes = {"/": hive(edge(".", "./filter"), edge("./filter", "./fetch")), "/filter": config}
+        return bundle(nodes | {"/fetch": cell("web_fetch")}, {"colony.json": SETTINGS})
+
+    async with deployed(tmp_path, filtered(cell("sink")), {}, SETTINGS) as colony:
+        held = await propose(colony, filtered(hive()), "held")
+        assert "/filter gets a new way" in str(held["gate"]["findings"])

@@ -59,7 +59,7 @@ TYPES = {
         " audio_out_frame_ms external_timeout_ms provider_idle_timeout_ms",
     ),
     "web": ({"mount": "page"}, "external_timeout_ms"),
-    "webhook": ({"mount": "hook", "secret": "0123456789abcdef"}, ""),
+    "webhook": ({"mount": "hook", "secret": "whsec_c2VjcmV0"}, ""),
     "web_fetch": ({}, "max_concurrency external_timeout_ms max_bytes"),
     "web_search": (
         {"endpoint": "https://search.example"},
@@ -134,13 +134,6 @@ def test_new_code_is_free_only_where_it_has_no_power_and_leads_to_none():
     assert codes(shop(entry, x=keyed), **new) == {"secret"}
     assert codes(shop(entry, x=cell("code", SCRIPT, offers={"passes": True})), **new) == {"guard"}
     assert codes(shop(entry, x=step), **retune("x", disabled_rules=["all"])) == {"param"}
-
-
-def test_a_hive_in_the_place_of_a_filter_is_a_new_way():
-    files = cell("file", {"base_path": "/srv"})
-    world = shop(edge("./front", "./x"), edge("./x", "./disk"), x=cell("code", SCRIPT), disk=files)
-    world.library = world.library.with_added(template("hollow", {"": hive(), "idle": PLAIN}))
-    assert "files" in codes(world, replace_nodes=[match("x", {"template": "hollow"})])
 
 
 def test_an_agents_prompt_is_free_whatever_its_tools():
