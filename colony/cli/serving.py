@@ -36,10 +36,6 @@ from colony.surface.access import TokenFileError, read_tokens
 from colony.surface.listener import Endpoint
 
 _EMPTY_TREE = {CONFIG: b'{"cell": {"type": "hive"}}\n'}
-_BOOTS_FIRST = (
-    "The last deployed version, in {}, boots before the project is deployed. "
-    "Give it what it needs, such as a variable that only it still uses."
-)
 
 
 def serve(project: Path, data: Path, given: dict[str, Any], *, watch: bool) -> int:
@@ -131,10 +127,10 @@ class _Server(run.Host):
             async with AsyncExitStack() as stack:
                 try:
                     colony = await stack.enter_async_context(open_colony(options))
-                except BootError as error:
-                    raise click.ClickException(
-                        f"{error}\n{_BOOTS_FIRST.format(self.data)}"
-                    ) from None
+                except BootError:
+                    if self._tried is None and await self._replaces_broken(options):
+                        continue
+                    raise
                 if self._tried is None:
                     await self._start(colony)
                 if read_settings(colony.services.layout) != colony.services.settings:
@@ -145,9 +141,18 @@ class _Server(run.Host):
                 yield colony
                 return
 
-    async def _start(self, colony: Colony) -> None:
-        # A folder that has not changed since must not take back an undo, or a deploy from afar.
+    async def _replaces_broken(self, options: Options) -> bool:
+        """The last version may need a variable, or a package, that the new one does without."""
+        async with open_colony(evolve(options, idle=True)) as colony:
+            await self._recall(colony)
+            return await self._converge(colony)
+
+    async def _recall(self, colony: Colony) -> None:
+        """A folder that has not changed since must not take back an undo, or a deploy from afar."""
         self._tried = await colony.journal.read(partial(deployed.find, key=SERVED)) or ""
+
+    async def _start(self, colony: Colony) -> None:
+        await self._recall(colony)
         converged = await self._converge(colony)
         if not (converged or self._tried or self.watch or len(colony.topology.nodes) > 1):
             raise click.ClickException("there is no earlier version to run in its place")

@@ -110,7 +110,7 @@ class Colony:
 
     async def drain(self) -> None:
         """Refuse new work, and give what is under way the configured time to finish."""
-        if self.services.tasks.draining:
+        if self.services.tasks.draining or self.services.options.idle:
             return
         self.services.tasks.begin_drain()
         with trio.move_on_after(self.services.settings.shutdown_drain_timeout_ms / 1000):
@@ -135,7 +135,11 @@ class Colony:
     async def _start(self, recovered: RecoveredState) -> None:
         """Pick up what the last run left unfinished, and start the long-running cells."""
         dispatcher, spawn = self.dispatcher, self.services.tasks.spawn
-        await self._prepare()
+        if self.services.options.idle:
+            for supervisor in self.supervisors.by_id.values():
+                supervisor.holds += 1
+        else:
+            await self._prepare()
         await self.gate.resume()
         dispatcher.restore(recovered)
         for owner in dispatcher.mailboxes.keys() - self.supervisors.by_id.keys():

@@ -63,6 +63,15 @@ def tour(page, pages):
     return found
 
 
+def test_address_that_serve_prints_signs_in_and_leaves_no_token_in_the_bar(browser, tmp_path):
+    with (
+        staged(tmp_path, tokens=TOKENS) as colony,
+        console(browser, colony.url, f"#token={TOKEN['operator']}") as page,
+    ):
+        expect(page.locator(".account")).to_contain_text("operator")
+        assert "token" not in page.url
+
+
 def test_each_role_sees_only_the_controls_that_it_may_use(browser, tmp_path):
     everything = {"Pause", "Send", "Redrive", "Undo", "Approve", "Reject", "Reset layout", "Unpin"}
     with staged(tmp_path, tokens=TOKENS, settings=ENFORCING) as colony:

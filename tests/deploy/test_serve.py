@@ -25,8 +25,8 @@ from colony.model.faults import parse_object
 from colony.storage.library import shipped_folder
 from colony.storage.problems import Problems
 from colony.storage.project import read_project
-from tests.support.daemon import Daemon, Served
-from tests.support.trees import tool_call
+from tests.support.daemon import Daemon, Served, run_colony
+from tests.support.trees import says, tool_call
 
 PAGE = (Path(__file__).parents[2] / "docs/deploying.md").read_text()
 
@@ -108,6 +108,27 @@ def test_a_day_with_a_project(tmp_path, monkeypatch):
         assert "params.max_concurrency of /greet" in daemon.stderr
         assert colony("ask", "Bo") == "HEY, BO.\n"
     assert not any(b"never-sent" in f.read_bytes() for f in project.glob(".colony/sources/*"))
+
+
+def test_start_replaces_a_version_that_needs_a_variable_which_is_gone(tmp_path):
+    write_starter("hello", tmp_path)
+    config = tmp_path / "main/greet/config.json"
+    shutil.copytree(tmp_path / "main/greet", tmp_path / "main/old")
+    for path in (config, tmp_path / "main/old/config.json"):
+        edit(path, '"runner":', '"key": "${KEY}", "runner":')
+    refused = run_colony("serve", tmp_path, "--api", "127.0.0.1:0")
+    assert refused.returncode == 1 and "main/greet/config.json:" in refused.stderr
+    (tmp_path / ".env").write_text("KEY=value\n")
+    with Served(tmp_path, "--no-auth") as daemon:
+        colony("pause", "/greet", COLONY_API=daemon.api)
+        waiting = daemon.post("/greet", says("Bo"))
+    (tmp_path / ".env").unlink()
+    edit(config, '"key": "${KEY}", ', "")
+    shutil.rmtree(tmp_path / "main/old")
+    with Served(tmp_path, "--no-auth") as daemon:
+        colony("resume", "/greet", COLONY_API=daemon.api)
+        assert colony("ask", "Al", COLONY_API=daemon.api) == "Hello, Al.\n"
+        assert "Hello, Bo." in colony("trace", waiting["message_id"], COLONY_API=daemon.api)
 
 
 def test_root_of_the_first_release_becomes_a_project_by_the_documented_steps(tmp_path):

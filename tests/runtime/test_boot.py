@@ -107,7 +107,11 @@ def test_a_reboot_gives_the_same_topology_whatever_params_graph_says(tmp_path):
     again = booted(tmp_path)
     assert list(again.topology.edges()) == list(first.edges())
     assert "/new" not in again.topology.nodes
-    assert [(w.file, w.code) for w in again.warnings] == [("main/new/config.json", "unregistered")]
+    assert [(w.file, w.code) for w in again.warnings] == [
+        ("main/new/config.json", "unregistered"),
+        ("main/config.json", "source_drift"),
+        ("colony.db", "source_drift"),
+    ]
 
 
 def test_a_reboot_reads_params_anew_and_remembers_a_failed_cell(tmp_path):
@@ -134,7 +138,10 @@ def test_a_cell_is_removed_for_real_by_deleting_its_row_and_folder(tmp_path):
     shutil.rmtree(tmp_path / "main/sink")
     assert "no cell, hive or slot at /sink" in str(faults_of(tmp_path))
     edit(tmp_path, "DELETE FROM edges WHERE to_path = '/sink'")
-    assert [warning.code for warning in booted(tmp_path).warnings] == ["folder_missing"]
+    assert [warning.code for warning in booted(tmp_path).warnings] == [
+        "folder_missing",
+        "source_drift",
+    ]
     edit(tmp_path, "DELETE FROM registry WHERE path = '/sink'")
     again = booted(tmp_path)
     assert (set(again.topology.nodes), again.warnings) == ({"/", "/db"}, ())

@@ -87,8 +87,9 @@ def plan_deploy(topology: Topology, document: JsonObject, facts: Facts) -> Plan 
 
     kept = {key: value for key, value in records.items() if key[1] in RECORDS and key[1] != ID}
     standing = filter(None, map(change.after.nodes.get, source.nodes))
-    ids = {(node.address, ID, ""): node.id for node in standing}
-    after = {**new, **kept, **ids, **application.records, SOURCE: source_id}
+    ids: State = {(node.address, ID, ""): node.id for node in standing}
+    after: dict[Key, str | None] = {**new, **kept, **ids, SOURCE: source_id}
+    after.update(application.records)
     pairs = stored.items() ^ {k: v for k, v in after.items() if v is not None}.items()
     recorded = {key: after.get(key) for key, _ in pairs}
     files = _root_files(found, source, live)

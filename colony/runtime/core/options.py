@@ -29,5 +29,7 @@ class Options:
     clock: Callable[[], float] = time.time
     clock_type: Callable[[Callable[[], float]], WallClock] = WallClock
     env_optional: bool = False  # `env` may be missing, as the one in the root may
+    # Boot whatever the cells lack, and run none of them, so that a deploy can replace them.
+    idle: bool = False
     # Cell types that win over the installed ones of the same name.
     cell_types: Mapping[str, type[Cell[Any]]] = field(factory=dict)

@@ -17,7 +17,7 @@ from colony.model.ids import new_id
 from colony.model.settings import WITHOUT_EFFECT, Settings
 from colony.model.template import Library
 from colony.model.topology import Topology
-from colony.mutation.deploy.difference import SOURCE
+from colony.mutation.deploy.difference import OFF, SOURCE
 from colony.runtime.core.cell_types import CellTypes
 from colony.runtime.core.options import Options
 from colony.runtime.disk import roll_forward
@@ -214,7 +214,13 @@ class _Reading:
         facts = disk_facts(
             layout, self.settings, self.cell_types, self.catalog.library(), self.env, now
         )
-        scan = TreeScan(stage, facts, self.stored, self.faults, self.warnings)
+        excused = {
+            address
+            for address, node in self.stored.nodes.items()
+            if self.options.idle
+            or (node.dormant and connection and deployed.find(connection, (address, OFF, "")))
+        }
+        scan = TreeScan(stage, facts, self.stored, self.faults, self.warnings, excused)
         topology = scan.topology()
         # Once it has been deployed to, its source is the project, and `deploy --plan` compares.
         if connection and self.stored.booted and not self.faults:

@@ -7,7 +7,7 @@ are, and reads only each node's `config.json` anew. A scan writes nothing to the
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from attrs import define, evolve, field
@@ -49,6 +49,8 @@ class TreeScan:
     stored: StoredGraph
     faults: list[Problem]
     warnings: list[Problem]
+    # The nodes that will not run, and so need neither their variables nor a sound folder.
+    excused: Container[Address] = ()
     # Edge ends at which nothing stands. They stop a boot; `check` may rank them otherwise.
     dangling: list[Problem] = field(factory=list)
     _documents: dict[Address, JsonObject] = field(factory=dict)
@@ -182,8 +184,11 @@ class TreeScan:
         if address.reserved:
             self._fault(address, "", "the address /colony is reserved; rename the folder")
         document = self._documents[address]
+        env, excused = self.facts.env, address in self.excused
+        if excused:
+            env = {name: "" for name, _ in env_tokens(document)} | dict(env)
         try:
-            config = parse_config(document, self.facts.env)
+            config = parse_config(document, env)
         except Faults as error:
             self._broken.add(address)
             self.faults.extend(in_file(file, error.violations))
@@ -197,7 +202,7 @@ class TreeScan:
             self.warnings.extend(in_file(file, ignored_entries(config)))
         elif config.type == REF:
             self._fault(address, "cell.template", "a ref grows only at the first boot")
-        elif self._check_type(address, config.type) and address not in self._grown:
+        elif self._check_type(address, config.type) and not (excused or address in self._grown):
             self._check_folder(address, config)
         return config
 
