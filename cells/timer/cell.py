@@ -95,6 +95,7 @@ class TimerCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ONCE
+    self_driven = True
     harmless_params = ("query_timeout_ms", "max_reminder_days")
 
     def __init__(self, params: Params, context: CellContext) -> None:

@@ -75,6 +75,8 @@ class Cell(ABC, Generic[P]):
     code_params: ClassVar[tuple[str, ...]] = ()
     # It hands params that its class does not name on to the user's code, so none is a mistake.
     open_params: ClassVar[bool] = False
+    # The traces that it starts come from nobody outside, so they earn an agent no trust.
+    self_driven: ClassVar[bool] = False
 
     def __init__(self, params: P, context: CellContext) -> None:
         self.params = params

@@ -11,7 +11,7 @@ from tests.gate.shop import ADA, codes, lane, open_shop, reopen
 from tests.kernel.builders import Clock
 from tests.runtime.calling import until
 from tests.support.daemon import Daemon, bearer, run_colony, serve
-from tests.support.trees import cell, edge, hive, says, write_tree
+from tests.support.trees import cell, edge, hive, says, write_template, write_tree
 
 ITEMS = list(range(60))
 COSTLY = f"{ITEMS}.exists(a, {ITEMS}.exists(b, {ITEMS}.exists(c, a + b + c < hop.n - N)))"
@@ -156,3 +156,19 @@ def test_check_warns_of_what_would_do_nothing(tmp_path):
     nodes = {"/": hive(edge(".", "./model", "hop.rout == 'ask'")), "/model": model}
     said = run_colony("check", write_tree(tmp_path, nodes)).stdout
     assert "params.system_prompt: is ignored" in said and "Did you mean hop.route?" in said
+
+
+async def test_what_a_timer_starts_earns_nothing(tmp_path):
+    beat = {"schedule_id": "0195c1de-0000-7000-8000-000000000001", "schedule_name": "beat"}
+    beat |= {"cron": "* * * * * *", "emit_to": "/front", "emit_body": says("tick")}
+    write_template(tmp_path, "beat", {"": cell("timer", {"schedules": [beat]})})
+    wired = edge("beat", "front", modifier={"set_hop": {"lane": "'a'"}})
+    async with open_shop(tmp_path) as shop:
+        await shop.colony.mutate(
+            {"add_nodes": [{"name": "beat", "template": "beat"}], "add_edges": [wired]}
+        )
+        done = await shop.commit(lane("a"))
+        for _ in range(4):
+            shop.wait(1)
+            await shop.colony.next()
+        assert "0 clean messages of others" in (await shop.watch(done))["reason"]

@@ -163,7 +163,8 @@ class Watches:
         topology = self._dispatcher.topology
 
         def read(connection: apsw.Connection) -> evidence.Reading:
-            timers = [cell.address for cell in topology.cells() if cell.type == "timer"]
+            kinds = services.cell_types
+            timers = [cell.address for cell in topology.cells() if kinds[cell.type].self_driven]
             return evidence.read(
                 connection, running.subject, end, running.crashes, timers, unsettled
             )
