@@ -17,6 +17,12 @@ from colony.toolkit.tables import Table, find_table
 TOKENIZER = "meclaw_stem_v1"
 MAX_TEXT = 10_000
 
+# Stands in the definition of an index that holds `_pieces`. One without it is built again.
+_HAS_PIECES = "/* with pieces */"
+# Thai to Burmese, Khmer, Japanese, Chinese and Korean.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af]+"
+)
 _PLURAL = re.compile(r"(?<=..[bdfghklmnrtw])s$")
 _ENDING = re.compile(r"((?<=...)ern|(?<=...)e[mnrs]|(?<=...)e)$")
 
@@ -66,7 +72,19 @@ def _any_word(connection: apsw.Connection, text: str) -> str:
         include_offsets=False,
         include_colocated=False,
     )
-    return " OR ".join(f'"{word}"' for word in dict.fromkeys(words)) or '""'
+    pieces = (piece for word in map(str, words) for piece in _pieces(word) or [word])
+    return " OR ".join(f'"{piece}"' for piece in dict.fromkeys(pieces)) or '""'
+
+
+def _pieces(word: str) -> list[str]:
+    """What `unicode61` takes for a word may be a whole sentence of a script without spaces.
+
+    Its pieces are each character, each pair, and the words of other scripts in between.
+    """
+    if word.isascii() or not (runs := _UNSPACED.findall(word)):
+        return []
+    pairs = [run[at : at + 2] for run in runs for at in range(len(run) - 1)]
+    return [*dict.fromkeys([*pairs, *"".join(runs), *filter(None, _UNSPACED.split(word))])]
 
 
 def stem(token: str) -> str:
@@ -81,7 +99,8 @@ def register_tokenizer(connection: apsw.Connection) -> None:
         def tokenize(text: bytes, reason: int, locale: str | None) -> Iterator[Any]:
             found: Any = words(text, reason, locale, include_colocated=False)
             for start, end, token in found:
-                yield start, end, stem(token)
+                pieces = () if reason & apsw.FTS5_TOKENIZE_QUERY else _pieces(token)
+                yield start, end, *dict.fromkeys(map(stem, (token, *pieces)))
 
         return tokenize
 
@@ -96,7 +115,7 @@ def ensure_index(
     if (definition := _definition(connection, name)) is not None:
         present = column_names(connection, name)
         if TOKENIZER in definition:
-            if present == list(wanted):
+            if present == list(wanted) and _HAS_PIECES in definition:
                 return
             if not _grew_into(present, wanted, bindings):
                 structlog.get_logger().warning(
@@ -104,7 +123,9 @@ def ensure_index(
                     table=table.name,
                     indexed=present,
                 )
-                return
+                if _HAS_PIECES in definition:
+                    return
+                wanted = present
         connection.execute(f"DROP TABLE {quoted(name)}")
     _build(connection, table, wanted)
 
@@ -125,7 +146,7 @@ def _build(connection: apsw.Connection, table: Table, columns: Sequence[str]) ->
     add = f"INSERT INTO {index} (rowid, {names}) VALUES ({new});"
     remove = f"INSERT INTO {index} ({index}, rowid, {names}) VALUES ('delete', {old});"
     connection.execute(
-        f"CREATE VIRTUAL TABLE {index} USING fts5({names}, content={table.sql}, "
+        f"CREATE VIRTUAL TABLE {index} {_HAS_PIECES} USING fts5({names}, content={table.sql}, "
         f"content_rowid='{table.rowid}', tokenize='{TOKENIZER}')"
     )
     for suffix, event, body in (

@@ -2,10 +2,15 @@
 
 import random
 from base64 import b64encode
+from contextlib import closing
+
+import apsw
 
 from cells.store.canonical import norm
 from cells.store.search import stem
 from tests.cells.store_support import ask, boot_store, column, fill, folder, raw_db, store_db
+from tests.support.colony import boot_cell
+from tests.support.trees import cell, tool_call
 
 FTS = {"notes": ["body"]}
 
@@ -211,3 +216,19 @@ async def test_plain_text_is_searched_whatever_its_punctuation(tmp_path):
         for bad in ({}, {"text": "a", "match": "a"}, {"text": "a" * 10_001}):
             reply = await ask(colony, "search", columns=["id"], **bad)
             assert reply.hop["error_code"] == "invalid_input"
+
+
+async def test_an_index_from_before_finds_words_in_a_script_without_spaces(tmp_path):
+    config = cell("store", {"schema": {"notes": {"body": "text"}}, "fts": {"notes": ["body"]}})
+    (tmp_path / "main/cell").mkdir(parents=True)
+    with closing(apsw.Connection(str(tmp_path / "main/cell/cell.db"))) as old:
+        old.register_fts5_tokenizer("meclaw_stem_v1", lambda c, _: c.fts5_tokenizer("unicode61"))
+        old.execute("""
+            CREATE TABLE notes (body TEXT); INSERT INTO notes VALUES ('我对花生过敏'), ('学生');
+            CREATE VIRTUAL TABLE notes_fts
+            USING fts5(body, content=notes, tokenize='meclaw_stem_v1');
+            INSERT INTO notes_fts (notes_fts) VALUES ('rebuild')""")
+    search = {"operation": "search", "table": "notes", "columns": ["body"]}
+    async with boot_cell(tmp_path, config) as colony:
+        for query in ({"match": "花生"}, {"match": "我对花生过敏"}, {"text": "能吃花生吗？"}):
+            assert (await colony.call(tool_call(search | query))).json[0]["body"] == "我对花生过敏"
