@@ -44,8 +44,13 @@ def facts(*listed):
 
 
 @pytest.fixture(scope="module")
-def colony(tmp_path_factory):
-    with boot(env=ENV | {"EXPORT_BASE_PATH": str(tmp_path_factory.mktemp("exports"))}) as rig:
+def exports(tmp_path_factory):
+    return tmp_path_factory.mktemp("exports")
+
+
+@pytest.fixture(scope="module")
+def colony(exports):
+    with boot(env=ENV | {"EXPORT_BASE_PATH": str(exports)}) as rig:
         rig.add("memory", "memory-hive@3.4.0", {"recall": {"max_facts": 3, "max_episodes": 3}})
         yield rig
         rig.trace.died()
@@ -214,6 +219,82 @@ def test_a_memory_travels_by_export_and_import(ada):
     assert copy.recall("chess") == ada.recall("chess") != ""
     trace = copy.send("in_import", {"messages": [], "table": "absent", "rows": []})
     trace.one(to="/", route="reject", hop={"error_code": "unknown_table"})
+
+
+def test_a_buried_record_is_found_in_a_script_without_spaces(ada):
+    found_by = {
+        "我对花生过敏": ("花生", "我能吃花生吗？"),
+        "東京タワーが好きです": ("「タワー」は？",),
+        "ฉันชอบกาแฟมาก": ("กาแฟ",),
+        "用iPhones拍照": ("iphone!",),
+    }
+    ada.remember(*found_by, at="2020-01-01")
+    ada.remember(*(f"我的第{n}个学生" for n in range(25)))
+    for text, queries in found_by.items():
+        for query in queries:
+            assert ada.recall(query).startswith(f"Facts:\n- {text} "), query
+    ada.say("我有一只猫")
+    assert "user: 我有一只猫" in ada.recall("猫叫什么")
+
+
+def test_what_was_said_before_everyone_is_recalled_for_anyone(colony):
+    colony.add("open", "memory-hive")
+    everyone, ada = (Person(colony, name, memory="/open") for name in ("*", "ada"))
+    everyone.say("The office opens at nine.")
+    ada.say("My office key is blue.")
+    assert "nine" in ada.recall("office") and "blue" in ada.recall("office")
+    for others in (everyone, Person(colony, "ada", "bob", memory="/open")):
+        assert "nine" in others.recall("office") and "blue" not in others.recall("office")
+
+
+def meclaw_tables(person):
+    seen = {"audience_set": json.dumps(person.members), "channel": "c", "session_id": "s"}
+    said = seen | {"sender": "user", "speaker": "", "happened_at": "2020-01-01T09:00:00.5+01:00"}
+    lives = seen | {"subject": "ada", "predicate": "lives_in", "valid_from": "2020-01-01T00:00:00Z"}
+    tables = {
+        "episodes": [
+            said | {"content": "I moved to Oslo."},
+            said | {"content": "Untagged in Oslo.", "audience_set": ""},
+        ],
+        "facts": [
+            lives | {"claim": "Oslo", "expired_at": ""},
+            lives | {"claim": "Rome", "expired_at": "2021-01-01T00:00:00Z"},
+        ],
+        "beliefs": [seen],
+    }
+    for table, rows in tables.items():
+        rows = [row | {"id": f"{person.session}-{n}"} for n, row in enumerate(rows)]
+        yield {"table": table, "schema": dict.fromkeys(rows[0], "text"), "rows": rows}
+
+
+MOVED = (
+    "Facts:\n- ada lives in: Oslo (as of 2020-01-01)\n"
+    "Said earlier:\n- 2020-01-01T08:00:00Z user: I moved to Oslo."
+)
+
+
+def test_a_folder_that_meclaw_exported_is_imported_once(ada, exports):
+    (seeds := exports / "theirs/seed").mkdir(parents=True)
+    for part in meclaw_tables(ada):
+        lines = map(json.dumps, [{"schema": part["schema"]}, *part["rows"]])
+        (seeds / f"{part['table']}.jsonl").write_text("\n".join(lines))
+    for written in (4, 0):
+        done = ada.send("in_import", hop={"import_from": "theirs"}).one(to="/")
+        assert done.matches(route="dump", hop={"rows_written": written})
+        assert "memory_folder" not in done.context
+    assert ada.recall("Oslo") == MOVED
+    assert "Rome" in ada.recall("Rome", recall_as_of="2020-06-01")
+    assert Person(ada.colony).recall("Oslo") == ""
+
+
+def test_the_parts_that_meclaw_exported_are_imported_unless_they_lost_their_audience(ada):
+    for part, written in zip(meclaw_tables(ada), (2, 2, 0), strict=True):
+        part["format"] = "meclaw-memory-export/1"
+        trace = ada.send("in_import", json.dumps(part))
+        trace.one(to="/", route="dump", hop={"rows_written": written})
+    assert ada.recall("Oslo") == MOVED
+    part |= {"table": "facts", "schema": {"id": "text", "claim": "text"}}
+    ada.send("in_import", json.dumps(part)).one(to="/", hop={"reject_reason": "missing_audience"})
 
 
 def test_the_night_merges_each_audiences_facts_once_and_invents_none():

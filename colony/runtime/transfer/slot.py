@@ -101,13 +101,21 @@ async def _transfer(cell: Cell[Any], delivery: Delivery, slot: Json) -> tuple[st
     if not context.contract.transferable:
         raise CellError("transfer_exempt", f'the contract of {context.address} has transfer "none"')
     operation = slot.get("operation") if isinstance(slot, dict) else None
-    if operation not in ("export", "import"):
-        raise Invalid("transfer", 'expected an object whose operation is "export" or "import"')
-    if operation == "import" and context.contract.internal_writes:
+    if operation not in ("export", "import", "read"):
+        raise Invalid(
+            "transfer", 'expected an object with the operation "export", "import" or "read"'
+        )
+    if operation != "export" and context.contract.internal_writes:
         require_owner(context, delivery)
     request = structure(_Request, slot)
     if operation == "import":
         return await _import(cell, delivery, request, slot)
+    if operation == "read":
+        if request.table is None or slot.get("from") is None:
+            raise Invalid("transfer", "read needs from and table")
+        return await trio.to_thread.run_sync(
+            _read, await _folder(cell, slot, "from"), request.table
+        )
     if slot.get("to") is None:
         return await context.db.read(partial(_export_inline, request))
     folder = await _folder(cell, slot, "to")
@@ -132,6 +140,16 @@ def _export_inline(request: _Request, connection: apsw.Connection) -> tuple[str,
     head = dumps_sorted({"format": FORMAT, "key": key})[:-1]
     tail = dumps_sorted({"schema": exported_schema(table), "table": table.name})[1:]
     return f'{head},"rows":[{b",".join(rows).decode()}],{tail}', len(rows)
+
+
+def _read(folder: Folder, table: str) -> tuple[str, int]:
+    [seed] = folder.read_tables([table])
+    text = dumps_sorted(
+        {"format": FORMAT, "table": table, "schema": seed.columns, "rows": seed.rows}
+    )
+    if len(text) > MAX_RESULT_BYTES:
+        raise too_large("split the file")
+    return text, len(seed.rows)
 
 
 def _export_files(

@@ -1,7 +1,7 @@
 """Find what the memory holds about a query.
 
-A row is shown only if everyone who is present now was in its audience. That test is part of the
-search, so the rows of other people neither show nor crowd out the asker's own.
+A row is shown only if everyone who is present now was in its audience, or that has `*`. The test
+is part of the search, so the rows of other people neither show nor crowd out the asker's own.
 """
 
 from __future__ import annotations
@@ -35,6 +35,9 @@ PROMPT = (
 FILLERS = re.compile(
     "an?|the|is|are|was|be|do|does|did|i|my|me|you|your|it|of|to|in|on|at|for|and|or|that|this"
     "|what|which|who|how|when|where|s"
+)
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af]+"
 )
 
 document = json.load(sys.stdin)
@@ -72,7 +75,17 @@ def present() -> str:
         raise Refusal("missing_audience", "context.audience_now must be a JSON list of names.")
     if context.get("channel") in (None, ""):
         raise Refusal("missing_channel", "Set context.channel on the edge into the memory.")
-    return " AND ".join(f"viewers: {str(name).encode().hex()}0" for name in members)
+    each, everyone = ([f"viewers: {str(n).encode().hex()}0" for n in of] for of in (members, "*"))
+    return f"(({' AND '.join(each)}) OR {everyone[0]})"
+
+
+def words_of(query: str) -> list[str]:
+    """The store indexes each character and each pair of a script without spaces."""
+    words = re.findall(r"[^\W_]+", query.lower())
+    runs = [run for word in words for run in UNSPACED.findall(word)]
+    spaced = [rest for word in words for rest in UNSPACED.split(word) if rest]
+    pieces = [run[at : at + n] for n in (2, 1) for run in runs for at in range(len(run) - n + 1)]
+    return [word for word in dict.fromkeys(spaced + pieces) if not FILLERS.fullmatch(word)]
 
 
 def bound(given: object, time_of_day: str) -> str:
@@ -88,8 +101,7 @@ def bound(given: object, time_of_day: str) -> str:
 def search(query: str, tier: str, as_of: object, start: object, end: object) -> Object:
     viewers, start = present(), bound(start, "00:00:00")
     end = min(filter(None, (bound(as_of, "23:59:59"), bound(end, "23:59:59"))), default="")
-    words = dict.fromkeys(re.findall(r"[^\W_]+", query.lower()))
-    wanted = " OR ".join([f'"{word}"' for word in words if not FILLERS.fullmatch(word)][:64])
+    wanted = " OR ".join(f'"{word}"' for word in words_of(query)[:128])
     held: Object = {"valid_until": {"is_null": True}}
     if end:
         held = {"valid_from": {"lte": end}, "valid_until": {"or_null": {"gt": start or end}}}

@@ -168,7 +168,8 @@ def close_pass() -> Out:
 def closing(step: Object, facts: Out, episodes: Out) -> Out:
     """Whoever joined the chat late must not learn, as facts, what was said before."""
     members = set(step["origin"]["viewers"].split())
-    heard = [row for row in episodes if members <= set(row["viewers"].split())]
+    everyone = owner(["*"])["viewers"]
+    heard = [r for r in episodes if everyone in (had := r["viewers"].split()) or members <= {*had}]
     if not (said := transcript(heard) if episodes else step["given"]):
         return report({"added": 0, "replaced": 0})
     at = moment(heard[-1]["happened_at"] if heard else None)
