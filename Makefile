@@ -7,7 +7,7 @@ KILLS ?= 1000
 SEED ?= 1
 BENCHMARKS := $(filter-out __init__ measuring,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: run test lint format docs pins wheel bench bench-all faults cluster test-model test-voice
+.PHONY: run test lint format docs pins wheel bench bench-all faults cluster test-model test-voice test-embed
 
 run: $(VENV)/.base  ## start a colony, send it traffic and rewire it
 	@$(BIN)/colony demo
@@ -61,6 +61,10 @@ test-model: $(VENV)/.dev  ## talk to a real model on loopback
 test-voice: $(VENV)/.dev  ## speak and listen with the local models
 	$(PINNED) --editable '.[voice]' safetensors
 	COLONY_TEST_VOICE=1 $(BIN)/pytest -q -s tests/voice_live
+
+test-embed: $(VENV)/.dev  ## search by meaning with a local model
+	$(PINNED) --editable '.[embed]'
+	COLONY_TEST_EMBED=1 $(BIN)/pytest -q tests/embed_live
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Colony needs Python 3.11 or later" or None)'

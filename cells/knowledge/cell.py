@@ -13,9 +13,8 @@ from cells.knowledge.entries import Author
 from cells.knowledge.folder import Folder
 from cells.knowledge.meaning import Meaning
 from cells.knowledge.params import Forget, Params, Remember, Search, tool_specs
-from cells.knowledge.search import search
+from cells.knowledge.search import Caches, search
 from cells.knowledge.status import Status
-from cells.knowledge.vectors import Shortlists
 from colony.cell import (
     Address,
     CelError,
@@ -66,7 +65,7 @@ class KnowledgeCell(Cell[Params]):
             self._embedder = LocalEmbedder(params.embedding_model, context, status)
         patience = params.embedding_timeout_ms / 1000
         self._meaning = Meaning(self._embedder, context.db, status, patience)
-        self._shortlists = Shortlists()
+        self._caches = Caches()
         self._folder = None
         if params.folder:
             self._folder = Folder(params.folder, context, status, self._meaning.changed)
@@ -102,7 +101,7 @@ class KnowledgeCell(Cell[Params]):
         return entries.erase(connection, erasure)
 
     def erased(self, erasure: Erasure) -> None:
-        self._shortlists = Shortlists()
+        self._caches = Caches()
 
     async def imported(self) -> None:
         self._meaning.changed()
@@ -195,7 +194,7 @@ class KnowledgeCell(Cell[Params]):
         if waiting.cancelled_caught:
             note = "; ".join(filter(None, ("the folder is still being indexed", note)))
         hits = await self.context.db.read(
-            lambda c: search(c, self._shortlists, scope, request.query, meaning, request.limit)
+            lambda c: search(c, self._caches, scope, request.query, meaning, request.limit)
         )
         return hits, note
 

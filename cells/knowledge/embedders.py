@@ -147,7 +147,8 @@ class LocalEmbedder:
         self._child: Child | None = None
         self._digest = ""
         self._absent = "the model is loading"
-        self._settled = trio.Event()  # it is ready, or will not be soon
+        self._downloading = f"downloading {model}"
+        self._settled = trio.Event()  # the first try to load it has ended
 
     async def present(self, context: JsonObject) -> bool:
         return True
@@ -160,9 +161,10 @@ class LocalEmbedder:
             except OSError as error:
                 reason = f"it did not start: {error.strerror}"
             pause = 1.0 if self._child else min(pause * 2, LONGEST_SECONDS)
-            self._child, self._absent = None, f"{self._model}: {reason}"
+            self._child, self._absent = None, "the local model is not running"
             self._settled.set()
             self._status.fine("download")
+            self._status.trouble("model", f"cannot run {self._model}: {reason}")
             self._answers.give_all({"error": self._absent})
             await trio.sleep(pause)
 
@@ -182,12 +184,12 @@ class LocalEmbedder:
             await _send(child, {"model": model})
             async for frame in Frames(child.stdout, self._context.log):
                 if "progress" in frame:
-                    self._absent = f"downloading {self._model}"
+                    self._absent = self._downloading
                     self._status.progress("download", f"{self._absent}: {frame['progress']}")
-                    self._settled.set()
                 elif "ready" in frame:
                     self._child, self._digest = child, frame["ready"]
                     self._status.fine("download")
+                    self._status.fine("model")
                     self._settled.set()
                 elif "error" in frame:
                     reason = redact(frame["error"], secrets)[:300]
@@ -200,7 +202,11 @@ class LocalEmbedder:
         id_, answers = self._answers.expect()
         answer, sending = _late(seconds), None
         try:
+            if isinstance(cause, Author):
+                await self._settled.wait()  # The background outwaits a download.
             with trio.move_on_after(seconds):
+                if self._absent == self._downloading and not self._settled.is_set():
+                    raise Outage(self._absent)
                 await self._settled.wait()
                 async with self._turn:
                     if (sending := self._child) is None:

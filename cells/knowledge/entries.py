@@ -21,11 +21,16 @@ MEMORY = "memory"  # the `source` of a remembered text; a file's has a suffix
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
-    row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
+    id TEXT NOT NULL PRIMARY KEY,
     scope TEXT NOT NULL, source TEXT NOT NULL, position INTEGER NOT NULL,
     user_id TEXT, channel TEXT, digest TEXT NOT NULL, tag TEXT NOT NULL,
     terms TEXT NOT NULL, text TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS entries_in_order ON entries (scope, source, position);
+-- The indexes need a number for each entry. It must not travel with the entry in a `transfer`.
+CREATE TABLE IF NOT EXISTS _colony_index_rows (
+    row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, digest TEXT NOT NULL);
+CREATE VIEW IF NOT EXISTS numbered AS
+    SELECT row, entries.* FROM _colony_index_rows JOIN entries USING (id);
 CREATE TABLE IF NOT EXISTS _colony_index_files (source TEXT PRIMARY KEY, stamp TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS _colony_index_totals (
     scope TEXT PRIMARY KEY, entries INTEGER NOT NULL, length INTEGER NOT NULL);
@@ -43,17 +48,22 @@ CREATE TABLE IF NOT EXISTS _colony_index_signs (
 CREATE INDEX IF NOT EXISTS signs_by_scope ON _colony_index_signs (scope, model);
 
 CREATE TRIGGER IF NOT EXISTS entry_added AFTER INSERT ON entries BEGIN
-    INSERT INTO words (rowid, terms) VALUES (new.row, replace(new.terms, ' ', ' ' || new.tag));
+    INSERT INTO _colony_index_rows (id, digest) VALUES (new.id, new.digest);
+    INSERT INTO words (rowid, terms)
+    VALUES (last_insert_rowid(), replace(new.terms, ' ', ' ' || new.tag));
     INSERT INTO _colony_index_totals VALUES (new.scope, 1, length(new.terms)) ON CONFLICT
     DO UPDATE SET entries = entries + 1, length = length + excluded.length;
 END;
 CREATE TRIGGER IF NOT EXISTS entry_removed AFTER DELETE ON entries BEGIN
     INSERT INTO words (words, rowid, terms)
-    VALUES ('delete', old.row, replace(old.terms, ' ', ' ' || old.tag));
+    SELECT 'delete', row, replace(old.terms, ' ', ' ' || old.tag)
+    FROM _colony_index_rows WHERE id = old.id;
     UPDATE _colony_index_totals SET entries = entries - 1, length = length - length(old.terms)
     WHERE scope = old.scope;
     DELETE FROM _colony_index_totals WHERE scope = old.scope AND entries = 0;
-    DELETE FROM _colony_index_signs WHERE row = old.row;
+    DELETE FROM _colony_index_signs
+    WHERE row = (SELECT row FROM _colony_index_rows WHERE id = old.id);
+    DELETE FROM _colony_index_rows WHERE id = old.id;
     -- A passage's vector stays, because its text may turn up in another file.
     DELETE FROM _colony_index_vectors WHERE digest = old.digest AND old.source = 'memory';
 END;
@@ -138,14 +148,14 @@ def stamps(connection: apsw.Connection) -> dict[str, str]:
 def put_file(connection: apsw.Connection, source: str, stamp: str, texts: Sequence[str]) -> None:
     """Make these the file's passages. One that is unchanged keeps its id and its vector."""
     places = {text: position for position, text in enumerate(dict.fromkeys(texts))}
-    held = "SELECT row, position, text FROM entries WHERE scope = '' AND source = ?"
+    held = "SELECT id, position, text FROM entries WHERE scope = '' AND source = ?"
     gone = []
-    for row, was, text in connection.execute(held, (source,)).fetchall():
+    for id_, was, text in connection.execute(held, (source,)).fetchall():
         if (position := places.pop(str(text), None)) is None:
-            gone.append(row)
+            gone.append(id_)
         elif position != was:
-            connection.execute("UPDATE entries SET position = ? WHERE row = ?", (position, row))
-    connection.execute(f"DELETE FROM entries WHERE row IN {_AMONG}", (dumps(gone),))
+            connection.execute("UPDATE entries SET position = ? WHERE id = ?", (position, id_))
+    connection.execute(f"DELETE FROM entries WHERE id IN {_AMONG}", (dumps(gone),))
     _add(connection, "", source, ((position, text) for text, position in places.items()), Author())
     connection.execute("REPLACE INTO _colony_index_files VALUES (?, ?)", (source, stamp))
 

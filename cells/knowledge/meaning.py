@@ -33,6 +33,7 @@ class Meaning:
         self._embedder, self._db, self._status, self._patience = embedder, db, status, patience
         self._model = 0
         self._behind = 0  # how many entries are known to be pending
+        self._failures = 0
         self._claimed: Counter[str] = Counter()
         self._due = trio.Event()
         self._pause = trio.CancelScope()
@@ -40,6 +41,7 @@ class Meaning:
 
     def changed(self) -> None:
         """There may be entries to embed."""
+        self._behind = self._behind or 1
         self._due.set()
 
     async def of_query(self, query: str, delivery: Delivery) -> tuple[Embedded | None, str]:
@@ -76,67 +78,72 @@ class Meaning:
                 step = Step(delivery, f"embed:{vectors.name(batch)}")
                 await self._store(batch, await self._in_time([e.text for e in batch], step))
             else:
+                if self._behind:
+                    await self._count()
                 return
         except (Outage, apsw.Error):
             pass  # The background meets the same, and reports it.
-        self._behind = self._behind or 1
         self.changed()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         self._model = await self._db.read(vectors.last_model)
         task_status.started()
-        failures = after = 0
         while True:
             self._due = trio.Event()
             try:
-                await self._catch_up(after)
-            except _Failed as failed:
-                after = failed.after
-                self._status.trouble("embedder", failed.text)
-                pause = RETRY_SECONDS[min(failures, len(RETRY_SECONDS) - 1)]
-                failures += 1
-                with trio.move_on_after(pause) as self._pause:
-                    await trio.sleep_forever()
-                continue
-            if not after:
-                failures = 0
-                await self._due.wait()
-            after = 0
+                await self._catch_up()
+            except apsw.Error as error:
+                self.changed()
+                await self._back_off(f"cell.db cannot take the vectors: {error}")
+            finally:
+                self._status.fine("vectors")
+            await self._due.wait()
 
-    async def _catch_up(self, after: int) -> None:
-        """One pass over the entries behind the row `after`."""
-        model, done = self._model, 0
-        try:
-            self._behind = await self._db.read(partial(vectors.count_pending, model=model))
-            while batch := await self._next(after, self._embedder.batch_size):
-                author, same = next(groupby(batch, attrgetter("author")))
-                batch = [*same]
-                after = batch[-1].row
-                if not await self._embedder.present(author.context):
-                    # A search starts another pass, should an edge be drawn later.
-                    break
-                if done:
-                    total = max(done, self._behind)
-                    self._status.progress("vectors", f"embedding: {done} of {total} entries")
-                free = [entry for entry in batch if entry.id not in self._claimed]
-                reuse = partial(vectors.reuse, batch=free, model=self._model)
-                if new := await self._db.write(reuse):
-                    texts = [entry.text for entry in new]
-                    await self._store(new, await self._embed(texts, author, BATCH_SECONDS))
-                done += len(batch)
-            else:
-                if done:
-                    await self._db.write(partial(vectors.prune, model=self._model))
-                self._behind = await self._db.read(
-                    partial(vectors.count_pending, model=self._model)
-                )
-        except Outage as outage:
-            # The next pass starts behind this batch, which may be one that is always refused.
-            raise _Failed(after, _unavailable(outage)) from None
-        except apsw.Error as error:
-            raise _Failed(after, f"cell.db cannot take the vectors: {error}") from None
-        finally:
-            self._status.fine("vectors")
+    async def _catch_up(self) -> None:
+        """One pass over the pending entries.
+
+        A batch that fails is halved, and a single text that fails is left for the next pass. So a
+        text that is always refused holds up no other.
+        """
+        after, done, size = 0, 0, self._embedder.batch_size
+        await self._count()
+        while following := await self._next(after, size):
+            author, same = next(groupby(following, attrgetter("author")))
+            batch = [*same]
+            if not await self._embedder.present(author.context):
+                return  # Should an edge be drawn later, a search starts another pass.
+            if done:
+                total = max(done, self._behind)
+                self._status.progress("vectors", f"embedding: {done} of {total} entries")
+            try:
+                await self._embed_batch(batch, author)
+                done, size = done + len(batch), min(2 * size, self._embedder.batch_size)
+            except Outage as outage:
+                await self._back_off(_unavailable(outage))
+                if len(batch) > 1:
+                    size = len(batch) // 2
+                    continue
+                self.changed()
+            after = batch[-1].row
+        if done:
+            await self._db.write(partial(vectors.prune, model=self._model))
+        await self._count()
+
+    async def _embed_batch(self, batch: Sequence[Pending], author: Author) -> None:
+        free = [entry for entry in batch if entry.id not in self._claimed]
+        if new := await self._db.write(partial(vectors.reuse, batch=free, model=self._model)):
+            await self._store(new, await self._embed([e.text for e in new], author, BATCH_SECONDS))
+            self._failures = 0
+
+    async def _back_off(self, trouble: str) -> None:
+        self._status.trouble("embedder", trouble)
+        pause = RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)]
+        self._failures += 1
+        with trio.move_on_after(pause) as self._pause:
+            await trio.sleep_forever()
+
+    async def _count(self) -> None:
+        self._behind = await self._db.read(partial(vectors.count_pending, model=self._model))
 
     async def _next(self, after: int, most: int, ids: Sequence[str] = ()) -> list[Pending]:
         return await self._db.read(lambda c: vectors.pending(c, self._model, after, most, ids))
@@ -165,15 +172,9 @@ class Meaning:
         self._status.fine("embedder")
         if embedded.model != self._model:
             self._model = embedded.model
-            count = partial(vectors.count_pending, model=self._model)
-            self._behind = await self._db.read(count)
-            self.changed()
+            await self._count()
+            self._due.set()
         return embedded
-
-
-class _Failed(Exception):
-    def __init__(self, after: int, text: str) -> None:
-        self.after, self.text = after, text
 
 
 def _unavailable(outage: Outage) -> str:

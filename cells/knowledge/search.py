@@ -5,19 +5,31 @@ shares no word with the question, while the entry before or after it does, so an
 part of the way to a better neighbour, and never above it.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import apsw
+from attrs import Factory, frozen
 
 from cells.knowledge import vectors
 from cells.knowledge.vectors import Embedded, Shortlists
-from cells.knowledge.words import Words
+from cells.knowledge.words import Counts, Words
 from colony.cell import JsonObject, dumps
 
 CANDIDATES = 60  # from each index, beyond the limit
-MEANING = 0.5  # its share of a score; the rest is the words'
+MEANING = 0.6  # its share of a score; the rest is the words'
 # By the distance from the better entry to the one that it lifts.
-LIFT = {1: 0.5, -1: 0.3, 2: 0.3, -2: 0.2}
+LIFT = {1: 0.6, -1: 0.4, 2: 0.5, -2: 0.4}
+# So many of the best keep their places. Else the neighbours of one could fill a short list.
+UNPASSED = 3
+
+
+@frozen
+class Caches:
+    """What one search keeps for the next."""
+
+    counts: Counts = Factory(Counts)
+    shortlists: Shortlists = Factory(Shortlists)
 
 
 class _Entry(NamedTuple):
@@ -29,21 +41,23 @@ class _Entry(NamedTuple):
 
 def search(
     connection: apsw.Connection,
-    shortlists: Shortlists,
+    caches: Caches,
     scope: str,
     query: str,
     meaning: Embedded | None,
     limit: int,
 ) -> list[JsonObject]:
-    words, most = Words(connection, scope, query), limit + CANDIDATES
+    words, most = Words(connection, caches.counts, scope, query), limit + CANDIDATES
     rows, cosines = words.candidates(most), {}
     if meaning:
-        near = shortlists.near(connection, scope, meaning)
+        near = caches.shortlists.near(connection, scope, meaning)
         cosines = vectors.similarities(connection, near, meaning)
         rows += sorted(cosines, key=cosines.__getitem__)[-most:]
 
+    by_words = cache(words.score)
+
     def own_scores(found: list[_Entry]) -> dict[int, float]:
-        scores = _scaled({entry.row: words.score(entry.terms) for entry in found})
+        scores = _scaled({entry.row: by_words(entry.terms) for entry in found})
         if not meaning:
             return scores
         cosines.update(vectors.similarities(connection, [*scores.keys() - cosines], meaning))
@@ -51,16 +65,23 @@ def search(
 
     found = _read(connection, scope, rows)
     own = own_scores(found)
-    leaders = sorted(found, key=lambda entry: (own[entry.row], entry.row))[-2 * limit - 10 :]
+    leaders = sorted(found, key=lambda entry: (own[entry.row], entry.row))[-limit - 5 :]
     found = [*{*leaders, *_around(connection, scope, leaders)}]
-    scores = _lifted(found, own_scores(found))
-    best = sorted(((score, row) for row, score in scores.items() if score > 0), reverse=True)
-    hits = []
-    for score, row in best[:limit]:
-        select = "SELECT id, text, source FROM entries WHERE row = ?"
+    own = own_scores(found)
+    lifted = _lifted(found, own)
+    first = _best(own)[:UNPASSED]
+    hits, score = [], 1.0
+    for row in [*dict.fromkeys(first + _best(lifted))][:limit]:
+        score = min(score, lifted[row])
+        select = "SELECT id, text, source FROM numbered WHERE row = ?"
         id_, text, source = connection.execute(select, (row,)).get
         hits.append({"id": id_, "text": text, "source": source, "score": round(score, 4)})
     return hits
+
+
+def _best(scores: dict[int, float]) -> list[int]:
+    """The rows that score at all, best first, and of equals the newest."""
+    return sorted(filter(scores.get, scores), key=lambda row: (scores[row], row), reverse=True)
 
 
 def _scaled(scores: dict[int, float]) -> dict[int, float]:
@@ -91,14 +112,14 @@ def _lifted(found: list[_Entry], own: dict[int, float]) -> dict[int, float]:
 
 def _read(connection: apsw.Connection, scope: str, rows: list[int]) -> list[_Entry]:
     select = """
-        SELECT row, source, position, terms FROM entries
+        SELECT row, source, position, terms FROM numbered
         WHERE row IN (SELECT value FROM json_each(?)) AND +scope = ?"""
     return [_Entry(*values) for values in connection.execute(select, (dumps(rows), scope))]
 
 
 def _around(connection: apsw.Connection, scope: str, leaders: list[_Entry]) -> list[_Entry]:
     select = """
-        SELECT row, source, position, terms FROM entries
+        SELECT row, source, position, terms FROM numbered
         WHERE scope = ? AND source = ? AND position BETWEEN ? AND ?"""
     spans = [(scope, e.source, e.position + min(LIFT), e.position + max(LIFT)) for e in leaders]
     return [_Entry(*values) for values in connection.executemany(select, spans)]

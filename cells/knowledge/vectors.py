@@ -20,7 +20,7 @@ from colony.cell import dumps
 SHORTLIST = 400
 SPARE_VECTORS = 1000
 
-_JOIN = "entries e JOIN _colony_index_vectors v ON v.digest = e.digest AND v.model = :model"
+_VECTORS = "CROSS JOIN _colony_index_vectors v ON v.digest = e.digest AND v.model = :model"
 _UNSIGNED = "NOT EXISTS (SELECT 1 FROM _colony_index_signs WHERE row = e.row AND model = :model)"
 _AMONG = "(SELECT value FROM json_each(:among))"
 
@@ -65,7 +65,7 @@ def last_model(connection: apsw.Connection) -> int:
 
 
 def count_pending(connection: apsw.Connection, model: int) -> int:
-    count = f"SELECT count(*) FROM entries e WHERE {_UNSIGNED}"
+    count = f"SELECT count(*) FROM _colony_index_rows e WHERE {_UNSIGNED}"
     return int(connection.execute(count, {"model": model}).get)
 
 
@@ -74,7 +74,7 @@ def pending(
 ) -> list[Pending]:
     """The next entries that this model has not embedded, of all or of `ids`."""
     select = f"""
-        SELECT row, id, text, user_id, channel FROM entries e
+        SELECT row, id, text, user_id, channel FROM numbered e
         WHERE {f"id IN {_AMONG} AND +row" if ids else "row"} > :after AND {_UNSIGNED}
         ORDER BY row LIMIT :most"""
     rows = connection.execute(
@@ -85,7 +85,7 @@ def pending(
 
 def store(connection: apsw.Connection, batch: Sequence[Pending], embedded: Embedded) -> None:
     """Passes over an entry that has been removed in the meantime."""
-    insert = "REPLACE INTO _colony_index_vectors SELECT digest, ?, ? FROM entries WHERE row = ?"
+    insert = "REPLACE INTO _colony_index_vectors SELECT digest, ?, ? FROM numbered WHERE row = ?"
     for entry, vector in zip(batch, embedded.vectors, strict=True):
         connection.execute(insert, (embedded.model, vector.tobytes(), entry.row))
     reuse(connection, batch, embedded.model)
@@ -93,7 +93,7 @@ def store(connection: apsw.Connection, batch: Sequence[Pending], embedded: Embed
 
 def reuse(connection: apsw.Connection, batch: Sequence[Pending], model: int) -> list[Pending]:
     """Give each entry the vector that is stored for its text. Returns those that have none."""
-    select = f"SELECT row, scope, vector FROM {_JOIN} WHERE row IN {_AMONG}"
+    select = f"SELECT row, scope, vector FROM numbered e {_VECTORS} WHERE row IN {_AMONG}"
     rows = dumps([entry.row for entry in batch])
     found = [*connection.execute(select, {"model": model, "among": rows})]
     connection.executemany(
@@ -109,7 +109,7 @@ def prune(connection: apsw.Connection, model: int) -> None:
     used = connection.execute("SELECT total(entries) FROM _colony_index_totals").get
     stored = connection.execute("SELECT count(*) FROM _colony_index_vectors").get
     if stored - used >= max(used, SPARE_VECTORS):
-        unused = "model != ? OR digest NOT IN (SELECT digest FROM entries)"
+        unused = "model != ? OR digest NOT IN (SELECT digest FROM _colony_index_rows)"
         connection.execute(f"DELETE FROM _colony_index_vectors WHERE {unused}", (model,))
 
 
@@ -117,7 +117,7 @@ def similarities(
     connection: apsw.Connection, rows: Sequence[int], query: Embedded
 ) -> dict[int, float]:
     """The cosine of each of these entries that has a vector."""
-    select = f"SELECT row, vector FROM {_JOIN} WHERE row IN {_AMONG}"
+    select = f"SELECT row, vector FROM _colony_index_rows e {_VECTORS} WHERE row IN {_AMONG}"
     found = dict(connection.execute(select, {"model": query.model, "among": dumps(rows)}))
     matrix = np.frombuffer(b"".join(found.values()), np.float32).reshape(-1, query.vectors.size)
     # Not `@`, which would wake the threads of BLAS for a fraction of a millisecond.

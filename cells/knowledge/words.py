@@ -12,31 +12,50 @@ K1 = 1.2
 B = 0.4
 # How many occurrences are read to find the candidates. Rare terms come first.
 MAX_OCCURRENCES = 30_000
+# Counting a term reads all its occurrences. Past this many, the count is kept for the next search.
+FREQUENT = 2000
+
+
+class Counts:
+    """How often terms occur. A kept count serves until its scope has changed by a hundredth."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[int, int, int]] = {}
+
+    def of(self, connection: apsw.Connection, term: str, size: int) -> tuple[int, int]:
+        """The entries that hold it, and its occurrences, in a scope of `size` entries."""
+        then, holders, occurrences = self._kept.pop(term, (0, 0, 0))
+        if abs(size - then) > then / 100:
+            counts = "SELECT doc, cnt FROM word_counts WHERE term = ?"
+            then, (holders, occurrences) = size, connection.execute(counts, (term,)).get or (0, 0)
+        if occurrences > FREQUENT:
+            self._kept[term] = then, holders, occurrences
+        return min(holders, size), occurrences
 
 
 class Words:
     """The terms of one query, with their weights in one scope."""
 
-    def __init__(self, connection: apsw.Connection, scope: str, query: str) -> None:
+    def __init__(self, connection: apsw.Connection, counts: Counts, scope: str, query: str) -> None:
         self._connection, self._tag = connection, entries.tag(scope)
         totals = "SELECT entries, length FROM _colony_index_totals WHERE scope = ?"
         size, length = connection.execute(totals, (scope,)).get or (0, 0)
         self._mean_length = length / size if length else 1
         self._weights: dict[str, float] = {}
         self._occurrences: dict[str, int] = {}
-        counts = "SELECT doc, cnt FROM word_counts WHERE term = ?"
         for term in terms.wanted(connection, query) if size else ():
-            if found := connection.execute(counts, (self._tag + term,)).get:
-                holders, self._occurrences[term] = found
+            holders, occurrences = counts.of(connection, self._tag + term, size)
+            if holders:
+                self._occurrences[term] = occurrences
                 self._weights[term] = math.log(1 + (size - holders + 0.5) / (holders + 0.5))
 
     def score(self, held: str) -> float:
         """Of the entry with these terms."""
         damping = K1 * (1 - B + B * len(held) / self._mean_length)
-        spaced, total = held.replace(" ", "  ") + " ", 0.0
-        for term, weight in self._weights.items():
-            count = spaced.count(f" {term} ")
-            total += weight * count / (count + damping)
+        found, total = [*filter(self._weights.__contains__, held.split(" "))], 0.0
+        for term in dict.fromkeys(found):
+            count = found.count(term)
+            total += self._weights[term] * count / (count + damping)
         return total
 
     def candidates(self, most: int) -> list[int]:
@@ -47,7 +66,7 @@ class Words:
             read += self._occurrences[term]
             if read > MAX_OCCURRENCES:
                 break
-            listed = self._connection.execute(places, (self._tag + term,)).get
+            listed = self._connection.execute(places, (self._tag + term,)).get or ""
             holders, counts = np.unique(
                 np.fromstring(listed, np.int64, sep=","), return_counts=True
             )

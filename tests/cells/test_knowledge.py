@@ -4,10 +4,12 @@ from contextlib import closing
 
 import pytest
 
-from cells.knowledge import KnowledgeCell, words
+from cells.knowledge import KnowledgeCell, entries, words
+from cells.knowledge.entries import Author
 from colony.cell import Erasure, Invalid
 from colony.cell.db import connect
-from tests.cells.knowledge_support import knowledge
+from tests.cells.knowledge_support import Knowledge, knowledge, write
+from tests.support.colony import boot
 from tests.support.tool_user import tool_user
 from tests.support.trees import cell
 
@@ -79,15 +81,13 @@ async def test_one_scope_cannot_find_forget_or_sway_the_entries_of_another(tmp_p
             assert "context.user_id" in refused.text
 
 
-async def test_an_entry_is_lifted_by_its_neighbour_but_not_above_it(tmp_path):
+async def test_an_entry_is_lifted_by_its_neighbour_but_not_past_the_best(tmp_path):
     async with knowledge(tmp_path) as memory:
-        await memory.remember("Bo: which city did Al move to?", "Al: Lisbon", "x", "y", "z")
-        await memory.remember("Al: hello")
-        assert await memory.texts("Which city did Al move to?") == [
-            "Bo: which city did Al move to?",
-            "Al: Lisbon",
-            "Al: hello",
-        ]
+        asked, gap = "Bo: which city did Al move to?", ("x", "y", "z")
+        await memory.remember("a big city", "u", "v", "a long move", *gap, asked, "Al: Lisbon")
+        await memory.remember("1", "2", "3", "Al: hello")
+        found = await memory.texts("Which city did Al move to?")
+        assert (found[0], found[3:]) == (asked, ["Al: Lisbon", "Al: hello"])
 
 
 async def test_frequent_words_still_find_the_entry_that_has_them_all(tmp_path, monkeypatch):
@@ -131,3 +131,39 @@ async def test_erasing_a_person_leaves_no_word_of_theirs_in_the_file(tmp_path):
     assert b"ylophon" not in (folder / "cell.db").read_bytes()
     async with knowledge(tmp_path) as memory:
         assert await memory.texts("lessons") == ["guitar lessons"]
+
+
+async def test_a_write_that_runs_again_after_a_crash_happens_once(tmp_path):
+    answers = []
+
+    class Repeating(KnowledgeCell):
+        """Its commit is lost, another write comes between, and the message runs again."""
+
+        async def handle(self, delivery):
+            [first] = await super().handle(delivery)
+            if first.hop["operation"] == "remember":
+                await self.context.db.write(lambda c: c.execute("DELETE FROM entries").get)
+                await self.context.db.write(lambda c: entries.remember(c, "", ["b"], Author()))
+            delivery.repeated = True
+            [second] = await super().handle(delivery)
+            answers.append(first.body == second.body)
+            return [second]
+
+    async with boot(write(tmp_path), {"knowledge": Repeating}) as colony:
+        memory = Knowledge(colony)
+        await memory.remember("x")
+        [hit] = await memory.search("x b")
+        assert (await memory.ask("forget", ids=[hit["id"]])).json["forgotten"] == [hit["id"]]
+    assert answers == [True] * 3
+
+
+async def test_entries_travel_by_transfer_and_stay_in_their_scopes(tmp_path):
+    async with knowledge(tmp_path / "a", per="context.user_id") as memory:
+        await memory.remember("likes tea", user="ann")
+        await memory.remember("hates tea", user="bob")
+        part = await memory.colony.call({"transfer": {"operation": "export", "table": "entries"}})
+    async with knowledge(tmp_path / "b", per="context.user_id") as memory:
+        await memory.remember("brews tea", user="bob")
+        await memory.colony.call({"transfer": part.json | {"operation": "import"}})
+        assert await memory.texts("tea", user="ann") == ["likes tea"]
+        assert sorted(await memory.texts("tea", user="bob")) == ["brews tea", "hates tea"]
