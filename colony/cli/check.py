@@ -6,8 +6,6 @@ from pathlib import Path
 import click
 
 from colony.cli.render import counted, printable
-from colony.model.lines import line_of
-from colony.storage.problems import Problem
 
 _PATH = click.Path(path_type=Path)
 
@@ -35,23 +33,28 @@ def command(
     found = {"error": report.errors, "warning": report.warnings}
     if as_json:
         listed = {
-            f"{kind}s": [p.to_json() | {"line": _line(root, p)} for p in problems]
+            f"{kind}s": [p.to_json() | {"line": _line(root, p.file, p.key)} for p in problems]
             for kind, problems in found.items()
         }
         click.echo(json.dumps(listed, indent=2))
     else:
         for kind, problems in found.items():
             for problem in problems:
-                line = f" (line {number})" if (number := _line(root, problem)) else ""
+                line = (
+                    f" (line {number})"
+                    if (number := _line(root, problem.file, problem.key))
+                    else ""
+                )
                 click.echo(f"{kind}: {printable(str(problem))}{line}")
         click.echo(", ".join(counted(len(problems), kind) for kind, problems in found.items()))
     if report.errors or (strict and report.warnings):
         raise click.exceptions.Exit(1)
 
 
-def _line(root: Path, problem: Problem) -> int | None:
+def _line(root: Path, file: str, key: str) -> int | None:
+    from colony.model.lines import line_of
+
     try:
-        is_json = problem.key and problem.file.endswith(".json")
-        return line_of((root / problem.file).read_bytes(), problem.key) if is_json else None
+        return line_of((root / file).read_bytes(), key) if key and file.endswith(".json") else None
     except OSError:
         return None

@@ -325,6 +325,10 @@ async def test_each_fault_names_file_line_and_way_out_and_changes_nothing(tmp_pa
             refused = await deploy(colony, reciting("b", files={file: text}), "rejected")
             assert refused["details"].startswith(f"{file}:{line}: "), refused["details"]
             assert way_out in refused["details"]
+        agent = cell("agent", {"instructions_file": "p.md"})
+        files = {"main/a/config.json": agent, "main/a/p.md": "Say:\n\nIt costs ${price}.\n"}
+        refused = await deploy(colony, reciting(files=files), "rejected")
+        assert refused["details"].startswith("main/a/p.md:3: ${price} is not set")
         assert await recited(colony) == "a one"
 
 
@@ -383,6 +387,16 @@ async def test_param_that_a_message_has_set_is_said_to_win(tmp_path):
         await colony.send({"params": {"model": "by-message"}})
         codes = [w["code"] for w in (await deploy(colony, project("second")))["warnings"]]
         assert "param_overlaid" in codes
+
+
+async def test_export_is_whole_after_a_variable_of_the_last_deploy_has_gone(tmp_path):
+    nodes = {"/": hive(edge(".", "./a", "hop.x == '${WORD}'")), "/a": SINK}
+    source = bundle(nodes, {"main/a/own.txt": "a"})
+    async with deployed(tmp_path, source, {"WORD": "s3cret"}) as colony:
+        (tmp_path / ".env").unlink()
+        files = (await exported(colony)).files
+    assert files["main/a/own.txt"] == b"a"
+    assert b"hop.x == '${WORD}'" in files["main/config.json"]
 
 
 async def test_export_has_the_files_of_a_node_that_took_anothers_address(tmp_path):

@@ -144,7 +144,8 @@ def test_a_cell_is_removed_for_real_by_deleting_its_row_and_folder(tmp_path):
     ]
     edit(tmp_path, "DELETE FROM registry WHERE path = '/sink'")
     again = booted(tmp_path)
-    assert (set(again.topology.nodes), again.warnings) == ({"/", "/db"}, ())
+    assert set(again.topology.nodes) == {"/", "/db"}
+    assert [warning.code for warning in again.warnings] == ["source_drift"]
 
 
 def test_a_hive_is_renamed_by_hand_in_four_places(tmp_path):

@@ -43,9 +43,10 @@ MEMBERS = ("cell", "params", "config")
 # Kept beside the deployed state, and no part of it.
 OFF = "off"  # a node whose folder was deleted; the value lists the files that it had
 ID = "id"  # of the node that stood at an address, since a mutation may put another there
+WRITTEN = "written"  # a text with an env token that an edge has had, for an export to write again
 SOURCE: Key = ("", "source", "")  # the id of the bundle
 SERVED: Key = ("", "served", "")  # the id of the bundle that `serve` last deployed
-RECORDS = (OFF, ID, SOURCE[1], SERVED[1])
+RECORDS = (OFF, ID, WRITTEN, SOURCE[1], SERVED[1])
 
 _NO_MEMBERS = {
     "cell": ("id", "moved_from"),

@@ -49,6 +49,8 @@ def export(topology: Topology, facts: Facts) -> Export:
     records = facts.past.deployed()
     last = stored_bundle(records.get(SOURCE, ""), facts.past.content) or Bundle({})
     source = read_source(last.files, facts) if last.files else Source()
+    if source.faults:  # It names a variable or a template that has gone since.
+        source = Source()
     writer = _Writer(Live(topology, facts, records), source, last.files, Export({}, last.digests))
     writer.run()
     for path, content in list(writer.out.files.items()):
@@ -79,7 +81,7 @@ class _Writer:
         for address, node in sorted(nodes.items()):
             self._write(address, node)
         owned = tuple(source.template_folders.values())
-        for path, content in self.written.items():
+        for path, content in self.written.items() if source.nodes else ():
             if path.startswith(f"{TEMPLATES}/") and not path.startswith(owned):
                 files[path] = content
         for reference, template in live.templates().items():

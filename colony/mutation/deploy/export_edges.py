@@ -6,7 +6,7 @@ tokens that configs and mutations have ever given for an edge, and the one that 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from colony.model.address import ROOT, Address
@@ -15,9 +15,9 @@ from colony.model.faults import Faults
 from colony.model.json import Json, JsonObject
 from colony.model.substitution import env_tokens, substitute
 from colony.mutation.blueprint import block
-from colony.mutation.deploy.difference import edge_key
+from colony.mutation.deploy.difference import WRITTEN, edge_key
 from colony.mutation.deploy.live import Live
-from colony.mutation.deploy.source import Source, SourceEdge, SourceNode, declared_edges
+from colony.mutation.deploy.source import Source, SourceEdge, SourceNode, declared_edges, texts_in
 from colony.mutation.names import lineage
 
 _TOKEN = re.compile(r"(?<!\$)\$\{[^}]*\}")
@@ -34,7 +34,8 @@ def edges_by_hive(live: Live, source: Source) -> dict[Address, list[Json]]:
             declared.setdefault(edge_key(found.edge), found)
     configs += [node.document for node in source.nodes.values()]
     graphs = [block(config, "params").get("graph") for config in configs]
-    tokens = _Tokens(_texts([graphs, live.facts.past.edges()]), live.facts.env)
+    recorded = [text for _, kind, text in live.records if kind == WRITTEN]
+    tokens = _Tokens(texts_in([graphs, recorded, live.facts.past.edges()]), live.facts.env)
 
     placed: dict[Address, list[tuple[float, Address, Json]]] = defaultdict(list)
     for edge in live.topology.edges():
@@ -57,14 +58,6 @@ def _in_order(entries: list[tuple[float, Address, Json]]) -> list[Json]:
     for _, sender, entry in reversed(entries):
         waiting[sender].append(entry)
     return [waiting[sender].pop() for _, sender, _ in sorted(entries, key=lambda e: e[:2])]
-
-
-def _texts(value: Json) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _texts(member)
-    elif isinstance(value, str):
-        yield value
 
 
 class _Tokens:

@@ -23,6 +23,7 @@ from colony.mutation.deploy.difference import (
     SERVED,
     SOURCE,
     TEMPLATE,
+    WRITTEN,
     Difference,
     State,
     difference,
@@ -30,7 +31,7 @@ from colony.mutation.deploy.difference import (
     short,
 )
 from colony.mutation.deploy.live import Live
-from colony.mutation.deploy.source import Source, place, read_source
+from colony.mutation.deploy.source import Source, place, read_source, texts_in
 from colony.mutation.draft import Draft
 from colony.mutation.facts import Facts, Key
 from colony.mutation.findings import Stage, refusal
@@ -90,6 +91,8 @@ def plan_deploy(topology: Topology, document: JsonObject, facts: Facts) -> Plan 
     ids: State = {(node.address, ID, ""): node.id for node in standing}
     after: dict[Key, str | None] = {**new, **kept, **ids, SOURCE: source_id}
     after.update(application.records)
+    written = [found.written for found in source.edges.values()]
+    after.update((("", WRITTEN, text), "") for text in texts_in(written) if "${" in text)
     pairs = stored.items() ^ {k: v for k, v in after.items() if v is not None}.items()
     recorded = {key: after.get(key) for key, _ in pairs}
     files = _root_files(found, source, live)

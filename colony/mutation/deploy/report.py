@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import unified_diff
 
 from colony.model.address import Address
-from colony.model.json import Json, JsonObject
+from colony.model.json import Json, JsonObject, dumps
 from colony.mutation.deploy.difference import EDGE, FILE, MEMBERS, NODE, TEMPLATE, members
 from colony.mutation.deploy.live import Live
 from colony.mutation.deploy.source import Source, config_path
@@ -13,6 +13,7 @@ from colony.mutation.inverse import is_secret
 
 MAX_DIFF_BYTES = 256 * 1024
 MAX_DIFF_LINES = 5000  # comparing them takes quadratic time at worst
+MAX_SHOWN_BYTES = 4 * 1024 * 1024  # beyond that, changes are only named
 HIDDEN = "[hidden]"
 
 
@@ -72,7 +73,7 @@ def changes(
     keys: Iterable[Key], source: Source, live: Live, new: dict[Key, str], state: dict[Key, str]
 ) -> list[JsonObject]:
     """Edges are left out, since a plan lists them. So are the keys of a node that is removed."""
-    found = []
+    found, room = [], MAX_SHOWN_BYTES
     for key in keys:
         subject, kind, _ = key
         node = (subject, NODE, "")
@@ -80,10 +81,11 @@ def changes(
             continue
         action = "remove" if key not in new else "change" if key in state else "add"
         entry = {"path": subject, "kind": kind, "name": _label(key), "action": action}
-        if kind in MEMBERS:
+        if room > 0 and kind in MEMBERS:
             entry |= _values(key, source, live)
-        elif kind in (FILE, TEMPLATE):
+        elif room > 0 and kind in (FILE, TEMPLATE):
             entry |= _contents(key, source, live, key in state)
+        room -= len(dumps(entry))
         found.append(entry)
     return found
 

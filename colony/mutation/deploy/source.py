@@ -1,7 +1,7 @@
 """A bundle, read as a first boot would read it: its refs grown, and its scripts inlined."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import count
 from uuid import NAMESPACE_URL, uuid5
 
@@ -93,6 +93,14 @@ class Source:
 def place(file: str) -> str:
     """The pointer to a file of a bundle."""
     return pointer_to("/files", file)
+
+
+def texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(member)
+    elif isinstance(value, str):
+        yield value
 
 
 def config_path(address: Address) -> str:

@@ -10,10 +10,13 @@ from attrs import evolve, frozen
 
 from colony.model.address import Address
 from colony.model.bundle import MAIN, Bundle
+from colony.model.faults import Faults, parse_object
 from colony.model.json import JsonObject
 from colony.model.lines import line_of
+from colony.model.script_file import inline_script
 from colony.model.template import CONFIG
 from colony.model.violation import Violation
+from colony.mutation.blueprint import block
 from colony.mutation.deploy.export import Export, export
 from colony.mutation.deploy.source import config_path, place
 from colony.mutation.names import lineage
@@ -24,6 +27,7 @@ from colony.runtime.rewiring.verdicts import Origin, Verdict
 _NODE = re.compile(rf"(/[^:]*?)(?:/?{re.escape(CONFIG)})?: (.*)", re.S)
 _LINE = re.compile(r"line (\d+)(?:, column \d+)?: ")
 _CODE = re.compile(r"(?:[\w.]+: )?([^\s:]+):(\d+): (.*)", re.S)
+_TOKEN = re.compile(r"\$\{[^}'\s]*\}?")
 
 
 @frozen
@@ -86,6 +90,12 @@ def _locate(
             code = _CODE.fullmatch(message)
             if code and (path := MAIN + address.resolve(code[1])) in files:
                 return evolve(fault, message=code[3]), path, int(code[2])
+            name = _holder(files[file], message.partition(": ")[0])
+            token = _TOKEN.search(message)
+            if name and (path := MAIN + address.resolve(name)) in files:
+                before, found, _ = files[path].partition(token[0].encode() if token else b"\0")
+                fault = evolve(fault, message=message.partition(": ")[2])
+                return fault, path, before.count(b"\n") + 1 if found else None
             if (path := MAIN + address.resolve(message.partition(": ")[0])) in files:
                 file, message = path, message.partition(": ")[2]
     line = None
@@ -96,3 +106,14 @@ def _locate(
         line = line_of(files[file], key) or line_of(files[file], f"params.{key}")
         line = line if " " not in key else None
     return evolve(fault, message=message), file, line
+
+
+def _holder(config: bytes, key: str) -> str | None:
+    """The file, such as a prompt, whose text stands for this param."""
+    try:
+        written = parse_object(config)
+        named = block(inline_script(written, str.encode), "params")
+    except Faults:
+        return None
+    param = key.removeprefix("params.")
+    return None if param in block(written, "params") else named.get(param)

@@ -137,13 +137,22 @@ def committed(attempt: Attempt, plan: Plan) -> JsonObject:
         "changes": list(plan.changes),
         "graph_version": plan.topology.version,
         "warnings": [{"code": note.code, "message": note.message} for note in plan.warnings],
-        **plan.deploy_json(),
+        **_deployed(plan),
     }
     if attempt.kind == "undo":
         return outcome | {"undo_of": attempt.undo_of, "not_undone": list(plan.not_undone)}
     if attempt.kind == "prune":
         return outcome | {"trash": f".trash/{attempt.id}"}
     return outcome
+
+
+def _deployed(plan: Plan) -> JsonObject:
+    """Without values and lines, since every reader of events gets a verdict."""
+    shown = plan.deploy_json()
+    if report := shown.get("deploy"):
+        names = ("path", "kind", "name", "action")
+        report["changes"] = [{key: change[key] for key in names} for change in report["changes"]]
+    return shown
 
 
 def unchanged(plan: Plan) -> JsonObject:
