@@ -33,7 +33,10 @@ def importer(imported):
 
 
 def project(code="old", *edges, files=None, label="a"):
-    nodes = {"/": hive(edge("./tool", "./out"), *edges), "/out": cell("sink", {"label": label})}
+    nodes = {
+        "/": hive(edge("./tool", "./out"), *edges),
+        "/out": cell("sink") | {"description": label},
+    }
     nodes["/tool"] = cell("importer", {"key": "${KEY}"})
     return bundle(nodes, {"main/tool/tool.py": code, "colony.json": SETTINGS, **(files or {})})
 
