@@ -18,7 +18,7 @@ from colony.testing.replies import Answer, resolve
 from colony.testing.trace import Seen
 
 # These only deliver what they are sent, so they need no reply.
-CHANNELS = frozenset({"proxy", "voice"})
+CHANNELS = frozenset({"proxy", "voice", "webhook"})
 # These reach outside the temporary copy.
 OUTSIDE = CHANNELS | {
     *("llm", "web_fetch", "web_search", "mcp", "harness", "subcolony"),
