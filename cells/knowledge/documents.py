@@ -1,9 +1,11 @@
 """Finding the documents of a folder, and reading one into passages."""
 
+import io
 import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import trio
@@ -86,27 +88,40 @@ def _stamp(path: str, top: str, suffix: str) -> str:
     return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} {facts.st_ino}"
 
 
-async def read(path: Path, children: Children, log: FilteringBoundLogger) -> list[str]:
-    """Raises `Unreadable`."""
+def load(path: Path) -> tuple[bytes, str]:
+    """The file's content and its digest, or `Unreadable`. Blocks."""
     try:
-        if path.suffix.lower() == ".pdf":
-            return await _read_pdf(await trio.Path(path).read_bytes(), children, log)
-        return await trio.to_thread.run_sync(_read_text, path, abandon_on_cancel=True)
+        content = path.read_bytes()
     except OSError as error:
         raise Unreadable(error.strerror) from None
+    return content, sha256(content).hexdigest()
 
 
-def _read_text(path: Path) -> list[str]:
+async def read(
+    path: Path, content: bytes, children: Children, log: FilteringBoundLogger
+) -> list[str]:
+    """Raises `Unreadable`."""
+    if (suffix := path.suffix.lower()) != ".pdf":
+        return await trio.to_thread.run_sync(_read_text, suffix, content, abandon_on_cancel=True)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return await _read_pdf(content, children, log)
+    except OSError as error:
+        raise Unreadable(f"the PDF reader did not start: {error.strerror}") from None
+
+
+def _read_text(suffix: str, content: bytes) -> list[str]:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
         if "\0" in text:
             raise Unreadable("it holds NUL bytes; save it as UTF-8 text")
-        return _TEXTS[path.suffix.lower()](text)
+        return _TEXTS[suffix](text)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(f"line {line} is not UTF-8; save it as UTF-8") from None
-    except RecursionError:
-        raise Unreadable("it is nested too deeply") from None
+    except Unreadable:
+        raise
+    except Exception as error:  # One odd file must not crash the cell again and again.
+        raise Unreadable(f"its parser failed with {type(error).__name__}") from None
 
 
 async def _read_pdf(content: bytes, children: Children, log: FilteringBoundLogger) -> list[str]:

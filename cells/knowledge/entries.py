@@ -31,7 +31,8 @@ CREATE TABLE IF NOT EXISTS _colony_index_rows (
     row INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, digest TEXT NOT NULL);
 CREATE VIEW IF NOT EXISTS numbered AS
     SELECT row, entries.* FROM _colony_index_rows JOIN entries USING (id);
-CREATE TABLE IF NOT EXISTS _colony_index_files (source TEXT PRIMARY KEY, stamp TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS _colony_index_files (
+    source TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS _colony_index_totals (
     scope TEXT PRIMARY KEY, entries INTEGER NOT NULL, length INTEGER NOT NULL);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(
@@ -145,7 +146,15 @@ def stamps(connection: apsw.Connection) -> dict[str, str]:
     return {str(source): str(stamp) for source, stamp in connection.execute(known)}
 
 
-def put_file(connection: apsw.Connection, source: str, stamp: str, texts: Sequence[str]) -> None:
+def restamp(connection: apsw.Connection, source: str, stamp: str, digest: str) -> bool:
+    """Whether the file has its old content, as after a deploy or a restore. It then is current."""
+    update = "UPDATE _colony_index_files SET stamp = ? WHERE source = ? AND digest = ? RETURNING 1"
+    return bool(connection.execute(update, (stamp, source, digest)).get)
+
+
+def put_file(
+    connection: apsw.Connection, source: str, stamp: str, digest: str, texts: Sequence[str]
+) -> None:
     """Make these the file's passages. One that is unchanged keeps its id and its vector."""
     places = {text: position for position, text in enumerate(dict.fromkeys(texts))}
     held = "SELECT id, position, text FROM entries WHERE scope = '' AND source = ?"
@@ -157,7 +166,7 @@ def put_file(connection: apsw.Connection, source: str, stamp: str, texts: Sequen
             connection.execute("UPDATE entries SET position = ? WHERE id = ?", (position, id_))
     connection.execute(f"DELETE FROM entries WHERE id IN {_AMONG}", (dumps(gone),))
     _add(connection, "", source, ((position, text) for text, position in places.items()), Author())
-    connection.execute("REPLACE INTO _colony_index_files VALUES (?, ?)", (source, stamp))
+    connection.execute("REPLACE INTO _colony_index_files VALUES (?, ?, ?)", (source, stamp, digest))
 
 
 def drop_file(connection: apsw.Connection, source: str) -> None:

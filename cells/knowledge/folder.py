@@ -61,18 +61,21 @@ class Folder:
         for done, source in enumerate(due):
             if done:
                 self._status.progress("files", f"indexing: {done} of {len(due)} files read")
-            path, stamp = context.directory / self._path / source, stamps[source]
             try:
-                texts = await documents.read(path, context.children, context.log)
+                await self._index(source, stamps[source])
+                known[source] = stamps[source]
             except documents.Unreadable as error:
                 await context.db.write(partial(entries.drop_file, source=source))
                 known.pop(source, None)
-                failed[source] = stamp, str(error)
-                continue
-            await context.db.write(
-                partial(entries.put_file, source=source, stamp=stamp, texts=texts)
-            )
-            known[source] = stamp
+                failed[source] = stamps[source], str(error)
+
+    async def _index(self, source: str, stamp: str) -> None:
+        context = self._context
+        path = context.directory / self._path / source
+        content, digest = await trio.to_thread.run_sync(documents.load, path)
+        if not await context.db.write(lambda c: entries.restamp(c, source, stamp, digest)):
+            texts = await documents.read(path, content, context.children, context.log)
+            await context.db.write(lambda c: entries.put_file(c, source, stamp, digest, texts))
             self._changed()
 
     def _report(self, faults: dict[str, str]) -> None:

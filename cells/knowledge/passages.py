@@ -12,7 +12,7 @@ MAX_HEADING_CHARS = 100
 # The headings from the outermost inwards, and the text under the last of them.
 Section = tuple[list[str], str]
 
-_FRONT_MATTER = re.compile(r"\A---\n(\w+:.*?\n)---\n", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\A--- *\n(\w+:.*?\n)--- *\n", re.DOTALL)
 _BREAKS = tuple(map(re.compile, (r"\n\s*\n", r"[.!?]\s|[。！？]", r"\n", r"\s")))
 
 

@@ -65,7 +65,7 @@ async def test_one_scope_cannot_find_forget_or_sway_the_entries_of_another(tmp_p
         ids = await memory.remember("my pin is 1234", user="ann")
         await memory.remember("the door code is long", "a pin and a door", user="ann")
         before = await memory.search("pin door", user="ann")
-        others = await memory.remember("my pin is 1234", "pin", "door of oak", user="bob")
+        others = await memory.remember("my pin is 1234", "pin", "pin of oak", user="bob")
         await memory.remember("pin of a number", user=7)
         assert await memory.search("pin door", user="ann") == before
         assert not set(ids) & set(others)

@@ -35,7 +35,7 @@ def pdf(*lines, outline=()):
 
 
 def test_a_passage_starts_with_its_headings():
-    text = "---\ntitle: T\n---\n# A\n## B\none\n```\n# code\n```\n## Closed\n\nC\n=\ntwo"
+    text = "--- \ntitle: T\n--- \n# A\n## B\none\n```\n# code\n```\n## Closed\n\nC\n=\ntwo"
     assert passages.of_markdown(text) == [
         "title: T",
         "A > B\n\none\n```\n# code\n```",
@@ -64,6 +64,7 @@ async def test_each_format_is_read_and_each_bad_file_is_named(tmp_path, docs):
     (docs / "link.txt").symlink_to(tmp_path / "private.txt")
     (docs / "broken.pdf").write_bytes(b"%PDF-1.4 no")
     (docs / "latin.txt").write_bytes(b"ok\ncaf\xe9")
+    (docs / "deep.html").write_text("<div>" * 3000)
     (docs / "word.docx").write_bytes(b"PK")
     async with knowledge(tmp_path, folder="docs") as cell:
         await until(cell.trouble)
@@ -75,13 +76,19 @@ async def test_each_format_is_read_and_each_bad_file_is_named(tmp_path, docs):
         ):
             assert [(h["source"], h["text"]) for h in await cell.search(query)] == [(source, text)]
         assert await cell.search("hidden") == []
-        for named in ("broken.pdf (", "latin.txt (line 2", "word.docx (", "link.txt ("):
+        for named in (
+            "broken.pdf (",
+            "latin.txt (line 2",
+            "word.docx (",
+            "deep.html (",
+            "link.txt (",
+        ):
             assert named in cell.trouble()
         assert "logo" not in cell.trouble()
         assert (await cell.ask("remember", texts=["x"])).hop["error_code"] == "invalid_input"
 
         (docs / "latin.txt").write_text("café")
-        for name in ("broken.pdf", "word.docx", "link.txt"):
+        for name in ("broken.pdf", "word.docx", "deep.html", "link.txt"):
             (docs / name).unlink()
         await until(lambda: not cell.trouble())
         assert await cell.sources("cafe") == ["latin.txt"]
