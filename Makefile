@@ -5,7 +5,7 @@ INSTALL ?= $(BIN)/pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint constraints.txt
 KILLS ?= 1000
 SEED ?= 1
-BENCHMARKS := $(filter-out __init__ measuring,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS := $(filter-out __init__ measuring recall,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 .PHONY: run test lint format docs pins wheel bench bench-all faults cluster test-model test-voice test-embed
 

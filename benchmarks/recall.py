@@ -1,9 +1,10 @@
 """How much of a question's evidence a `knowledge` cell finds among its first ten results.
 
-Run from the repository's root: python -m benchmarks.recall [FILE] [--model NAME]
+Run from the repository's root: python -m benchmarks.recall FILE [--model NAME]
 
 FILE has a conversation a line: `turns` with `id` and `text`, and `questions` with `question` and
-the ids of its `evidence`. Each turn is remembered as one text.
+the ids of its `evidence`. Each turn is remembered as one text. The targets are for conversations
+26, 41, 43, 47 and 49 of LoCoMo (Maharana et al., ACL 2024), without its adversarial questions.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import trio
 from benchmarks.measuring import judge, quiet_logs
 from tests.cells.knowledge_support import knowledge, until
 
-# The weights of the ranking were chosen on the first conversations of the usual file.
+# The weights of the ranking were chosen on the first two of those conversations.
 TUNED_ON = 2
 BATCH = 100
 
@@ -61,7 +62,7 @@ def report(name, found, at_least):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", nargs="?", type=Path, default=Path("../shared/data/recall.jsonl"))
+    parser.add_argument("file", type=Path)
     parser.add_argument("--model", help="also measure with this local model")
     given = parser.parse_args()
     if not given.file.exists():

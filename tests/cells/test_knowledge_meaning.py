@@ -12,8 +12,9 @@ from cells.knowledge.embedders import CalledEmbedder
 from tests.cells.knowledge_support import knowledge, until, write
 from tests.support.daemon import Daemon
 from tests.support.databases import opened
-from tests.support.openai_server import openai_server, openai_server_thread
-from tests.support.trees import edge, hive, write_json
+from tests.support.loopback import serve_raw
+from tests.support.openai_server import Model, openai_server, openai_server_thread
+from tests.support.trees import edge, hive, tool_call, write_json
 
 PEANUTS, NUTS = "I am allergic to peanuts", "which nuts make me ill"
 
@@ -89,6 +90,20 @@ async def test_search_says_when_it_goes_by_words_and_the_vectors_catch_up(tmp_pa
         model.key = None
         await memory.embedded()
         assert (await memory.texts(NUTS))[0] == PEANUTS and not memory.trouble()
+
+
+async def test_an_embedder_that_hangs_makes_only_the_first_search_wait(tmp_path):
+    done = trio.Event()
+    async with serve_raw(lambda request, stream: done.wait()) as silent:
+        model = Model([], url=f"{silent.url}/v1")
+        async with knowledge(tmp_path, model, embedding_timeout_ms=500) as memory:
+            for _ in range(2):
+                await memory.colony.post(tool_call({"operation": "search", "query": "peanuts"}))
+                reply = await memory.colony.next()
+                assert reply.json == [] and "words alone" in reply.hop["degraded"]
+            asked = await memory.colony.rows("SELECT 1 FROM message_log WHERE to_path = '/llm'")
+            done.set()
+    assert len(asked) == 1
 
 
 async def test_a_change_of_model_embeds_all_again_while_search_goes_on(
