@@ -13,6 +13,7 @@ FOR_AUTHORS = (
     "colony.jetstream.queues",
     "colony.process",
     "colony.process.forked",
+    "colony.process.python",
     "colony.process.standalone",
     "colony.toolkit.asgi",
     "colony.toolkit.backoff",

@@ -1,6 +1,6 @@
 """Child processes and their sandbox. See `docs/writing-a-cell-type.md`.
 
-The modules `standalone` and `forked` are public too.
+The modules `standalone`, `forked` and `python` are public too.
 """
 
 from colony.process.children import Child, Children, to_the_end

@@ -13,8 +13,10 @@ import marshal
 import math
 import os
 import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -33,6 +35,7 @@ from colony.process.sandbox.steps import Plan
 T = TypeVar("T")
 
 NOTE = ".children"
+CACHE = ".cache"
 
 log = structlog.get_logger()
 
@@ -110,6 +113,7 @@ class Children:
         self._starter: ThreadPoolExecutor | None = None
         self._serial = itertools.count()
         self._warned: set[str] = set()
+        self._cache = (root or Path(tempfile.gettempdir(), f"colony-{self.run:x}")) / CACHE
 
     @staticmethod
     def environment(sandbox: Sandbox | None) -> dict[str, str]:
@@ -181,6 +185,18 @@ class Children:
             raise
         return child
 
+    def cache_folder(self, name: str) -> Path:
+        """A folder in the root that outlasts this run, but is in no backup. Blocks."""
+        if not self._cache.exists():
+            self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self._cache / ".gitignore").write_text("*\n")
+        (folder := self._cache / name).mkdir(exist_ok=True)
+        return folder.resolve()
+
+    def temporary_folder(self) -> Path:
+        """A new folder, which is gone when this run ends, or else at the next boot. Blocks."""
+        return Path(tempfile.mkdtemp(dir=self.cache_folder(_run_folder(self.run))))
+
     def plan(self, sandbox: Sandbox | None, *, python: bool = False) -> Plan | None:
         """What a child must do to enter `sandbox`, or `SandboxError`. Blocks."""
         if not (sandbox and sandbox.restricted):
@@ -238,10 +254,12 @@ class Children:
                 log.warning("children_not_recorded", cause=str(error))
 
     def _close(self) -> None:
-        _clear(self.run)
         if self._starter:
+            _clear(self.run)
             self._starter.shutdown()
-        if self._root:
+        ours = self._cache / _run_folder(self.run) if self._root else self._cache.parent
+        shutil.rmtree(ours, ignore_errors=True)
+        if self._starter and self._root:
             with suppress(OSError):
                 (self._root / NOTE).unlink()
 
@@ -261,7 +279,7 @@ async def open_children(
     try:
         yield children
     finally:
-        if children._starter:
+        if children._starter or children._cache.exists():
             await to_the_end(children._close)
 
 
@@ -271,6 +289,7 @@ def _reap(note: Path) -> None:
         # The note may have been copied here from a colony that is still running.
         if lineage.start_time(int(daemon)) != started:
             _clear(int(run))
+            shutil.rmtree(note.parent / CACHE / _run_folder(int(run)), ignore_errors=True)
         note.unlink()
 
 
@@ -278,6 +297,10 @@ def _clear(run: int) -> None:
     if run > 0:
         lineage.end(run)
         cgroups.remove_all(_cgroup_prefix(run))
+
+
+def _run_folder(run: int) -> str:
+    return f"run-{run:x}"
 
 
 def _cgroup_prefix(run: int) -> str:

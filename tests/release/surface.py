@@ -17,7 +17,7 @@ from colony.cli.main import main
 from colony.surface.app import all_routes
 from tools.check_cell_imports import FOR_AUTHORS
 
-MODULES = ("colony", "colony.kernel", "colony.testing", *FOR_AUTHORS)
+MODULES = ("colony", "colony.kernel", "colony.sdk", "colony.testing", *FOR_AUTHORS)
 # A program is handed these, and never builds one.
 HANDED = (
     "Broker",
@@ -29,6 +29,7 @@ HANDED = (
     "Children",
     "Contract",
     "Line",
+    "Program",
     "Rig",
     "Socket",
     "Trace",
