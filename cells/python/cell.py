@@ -17,6 +17,7 @@ from colony.cell import (
     Invalid,
     JsonObject,
     Offers,
+    Power,
     Replay,
     Stopwatch,
     dumps,
@@ -24,7 +25,7 @@ from colony.cell import (
     suggestion,
     truncate,
 )
-from colony.process import Children
+from colony.process import Children, process_powers
 from colony.process.python import WorkerError, Workers, locate
 
 _NOT_SHOWN = ("env", "source", "sandbox")
@@ -33,6 +34,15 @@ _NOT_SHOWN = ("env", "source", "sandbox")
 class PythonCell(Cell[Params]):
     params_class = Params
     times_out = False
+    harmless_params = ("max_concurrency", "external_timeout_ms", "max_bytes")
+    code_params = ("source", "file")
+    open_params = True
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        if params.sandbox is None:
+            return [Power("network", "has the network in its sandbox")]
+        return process_powers(params.sandbox)
 
     @classmethod
     def validate(cls, params: Params, directory: Path) -> None:
@@ -108,6 +118,7 @@ class PythonCell(Cell[Params]):
             harmless = function.repeatable or not to_run
             text = secrets.out_of_result(await self._ask(request, harmless=harmless))
         except CellError as error:
+            hop |= {"retryable": False} if error.code == "invalid_input" else {}
             hop |= {"finish_reason": "error", "error_code": error.code, **error.hop}
             text = secrets.out_of_error(error.text)
         encoded = text.encode()

@@ -279,7 +279,7 @@ async def test_running_cell_keeps_the_code_that_it_was_prepared_with(tmp_path):
     def end():
         os._exit(1)
     """
-    files = {"words.py": "WORD = 'old'", "data/word.txt": " data"}
+    files = {"words.py": "WORD = 'old '", "data/word.txt": "data"}
     async with boot_module(tmp_path, source, files=files) as colony:
         for name in (*files, "tools.py"):
             (tmp_path / "main/cell" / name).write_text("broken(")

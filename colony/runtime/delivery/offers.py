@@ -36,5 +36,8 @@ class OfferRegistry:
         self.changed.unpark_all()
         return True
 
+    def learnt(self, cell_id: str) -> Offers | None:
+        return self._learnt.get(cell_id)
+
     def forget(self, cell_id: str) -> None:
         self._learnt.pop(cell_id, None)

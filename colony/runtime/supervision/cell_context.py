@@ -116,6 +116,11 @@ class Context:
         return self._services.children
 
     @property
+    def prepared(self) -> Offers | None:
+        """What `Cell.prepare` returned for this node."""
+        return self._environment.offers.learnt(self.id)
+
+    @property
     def budget(self) -> Budget:
         return self._environment.budget
 
