@@ -126,7 +126,12 @@ class AgentCell(Cell[Params]):
         if delivery.is_awaited_by(self.context.id):
             raise CellError("call_cycle", f"{self.context.address} is already waiting on this call")
         opening, is_whole = self._opening(delivery), _is_whole_thread(message)
-        thread = Thread() if is_whole or _is_task(message) else await self._threads.read(key)
+        if is_whole or _is_task(message):
+            thread = Thread()
+        elif delivery.thread is not None:
+            thread = Thread(Window().plus(delivery.thread))
+        else:
+            thread = await self._threads.read(key)
         loop = Loop(self.params, self.context, delivery, _call_context(delivery), thread.window)
         loop.add(opening)
         try:
@@ -139,7 +144,7 @@ class AgentCell(Cell[Params]):
             # user, and if the provider refuses it, would fail every later turn too.
             matters = any(turn["origin"] == "tool" for turn in loop.added)
         answer.body["meta"] = {"usage": dict(loop.models.usage)}
-        if matters:
+        if matters and delivery.thread is None:
             after = thread._replace(window=loop.window)
             await self._threads.append(
                 key, after, loop.added, delivery, answer, starts_anew=is_whole or loop.compacted

@@ -43,6 +43,7 @@ class McpCell(Cell[Params]):
     params_class = Params
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.ASK
+    harmless_start = True
     harmless_params = (
         "tool_format",
         "max_concurrency",

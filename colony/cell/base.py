@@ -73,6 +73,9 @@ class Cell(ABC, Generic[P]):
     harmless_params: ClassVar[tuple[str, ...]] = ()
     # These hold code. They are harmless only in a cell that has no power and leads to none.
     code_params: ClassVar[tuple[str, ...]] = ()
+    # Starting it acts on nothing, so a rehearsal may, for a call to a read-only tool. `None` says
+    # yes unless it is long-running.
+    harmless_start: ClassVar[bool | None] = None
     # It hands params that its class does not name on to the user's code, so none is a mistake.
     open_params: ClassVar[bool] = False
     # The traces that it starts come from nobody outside, so they earn an agent no trust.

@@ -17,6 +17,8 @@ class Delivery:
     attempt: int = 0  # how many earlier tries have failed, under `cell.retry`
     deferred: bool = False  # back from `CellContext.defer`
     first_id: str = ""  # of the message, if a wait has given it a new one
+    # In a rehearsal: the conversation as it stood before this turn. Use it, and store nothing.
+    thread: list[JsonObject] | None = None
 
     @property
     def idempotency_key(self) -> str:

@@ -19,6 +19,7 @@ COMMANDS = {
     "ask": "Post a turn and print the answer.",
     "send": "Post any message and show what came of it.",
     "plan": "Preview a mutation.",
+    "rehearse": "Try a change on recorded conversations.",
     "apply": "Commit a mutation.",
     "undo": "Reverse a mutation.",
     "history": "List mutations.",

@@ -23,3 +23,14 @@ class Declaration:
     harmless: frozenset[str] = frozenset()
     code: frozenset[str] = frozenset()
     params: frozenset[str] | None = None  # all that the type reads. None: it may read any
+    harmless_start: bool = False
+
+    @property
+    def acts(self) -> bool:
+        """Whether running it could change anything outside its own `cell.db`."""
+        return self.powers is None or any(power.acts for power in self.powers)
+
+    @property
+    def reaches_outside(self) -> bool:
+        """Whether a test must script it: it acts, or it asks another machine."""
+        return self.acts or any(power.kind == "network" for power in self.powers or ())

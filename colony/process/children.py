@@ -36,6 +36,7 @@ T = TypeVar("T")
 
 NOTE = ".children"
 CACHE = ".cache"
+ENVIRONMENTS = "environments"
 
 log = structlog.get_logger()
 
@@ -193,6 +194,15 @@ class Children:
         (folder := self._cache / name).mkdir(exist_ok=True)
         return folder.resolve()
 
+    def share_cache(self, *roots: Path) -> None:
+        """Let the colonies at these roots use what this one has installed or fetched. Blocks."""
+        self.cache_folder(ENVIRONMENTS)
+        kept = [path for path in self._cache.glob("*/") if not path.name.startswith("run-")]
+        for root in roots:
+            (root / CACHE).mkdir(mode=0o700, exist_ok=True)
+            for path in filter(Path.is_dir, kept):
+                (root / CACHE / path.name).symlink_to(path.resolve())
+
     def temporary_folder(self) -> Path:
         """A new folder, which is gone when this run ends, or else at the next boot. Blocks."""
         return Path(tempfile.mkdtemp(dir=self.cache_folder(_run_folder(self.run))))
@@ -289,8 +299,16 @@ def _reap(note: Path) -> None:
         # The note may have been copied here from a colony that is still running.
         if lineage.start_time(int(daemon)) != started:
             _clear(int(run))
-            shutil.rmtree(note.parent / CACHE / _run_folder(int(run)), ignore_errors=True)
+            reap_below(folder := note.parent / CACHE / _run_folder(int(run)))
+            shutil.rmtree(folder, ignore_errors=True)
         note.unlink()
+
+
+def reap_below(folder: Path) -> None:
+    """End what was left running by dead colonies in this temporary folder. Blocks."""
+    for depth in range(3):
+        for note in list(folder.glob("*/" * depth + NOTE)):
+            _reap(note)
 
 
 def _clear(run: int) -> None:

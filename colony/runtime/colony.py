@@ -40,9 +40,11 @@ from colony.runtime.gate.keeper import Gatekeeper
 from colony.runtime.gate.ledger_sync import LedgerSync
 from colony.runtime.gate.spending import Cap, NoCap
 from colony.runtime.gate.watches import Watches
+from colony.runtime.rehearsing.rehearsals import Rehearsals
 from colony.runtime.rewiring.deploys import Deploys
 from colony.runtime.rewiring.preparing import prepare_cells
 from colony.runtime.rewiring.rewirer import Rewirer
+from colony.runtime.scoring.scorer import Scorer
 from colony.runtime.supervision.cell_context import Environment
 from colony.runtime.supervision.supervisors import Supervisors
 from colony.storage.blobs import BlobStore
@@ -80,9 +82,12 @@ class Colony:
         self.ledger_sync = ledger_sync = LedgerSync(services, lambda: dispatcher.topology)
         budget = Cap(ledger_sync, self.events) if settings.budget else NoCap()
         environment = Environment(services, dispatcher, self.ingress, self.mounts, budget, offers)
+        self.environment = environment
         self.supervisors = supervisors = Supervisors(environment, booted.failed, recovered.paused)
         self.rewirer = rewirer = Rewirer(services, dispatcher, supervisors, offers, booted.catalog)
         self.deploys = Deploys(rewirer)
+        self.scorer = Scorer(services, self.ingress, self.traces)
+        self.rehearsals = Rehearsals(services, dispatcher, rewirer, offers, budget)
         watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync)
         rewirer.gate = self.gate = Gatekeeper(services, dispatcher, ledger_sync, watches)
         self.held_mutations = HeldMutations(services, dispatcher, rewirer, self.gate)
@@ -91,7 +96,14 @@ class Colony:
         self.backups = Backups(services.layout, dispatcher, supervisors, rewirer, ledger_sync)
         self.conversations = Conversations(services)
         canceller = Canceller(dispatcher, self.deferrals, supervisors)
-        self.eraser = Eraser(services, supervisors, canceller, self.backups.lock, rewirer.lock)
+        self.eraser = Eraser(
+            services,
+            supervisors,
+            canceller,
+            self.backups.lock,
+            rewirer.lock,
+            self.rehearsals.forget,
+        )
         control = ControlRequests(services, dispatcher, supervisors, rewirer, self.queries)
         dispatcher.requests.ready.watch(control.serve)
 
@@ -150,6 +162,7 @@ class Colony:
         for supervisor in self.supervisors.by_id.values():
             supervisor.notify()
         spawn(self.deferrals.run)
+        spawn(self.scorer.run)
         spawn(self.conversations.keep_index)
         spawn(watch_wal, self.services.layout.database)
         spawn(run_retention, self.services, self.traces, self.backups.lock)

@@ -40,6 +40,7 @@ MODULES = (
     "colony.surface.api.messages",
     "colony.surface.api.mutations",
     "colony.surface.api.deploys",
+    "colony.surface.api.rehearsals",
     "colony.surface.api.gate",
     "colony.surface.api.looking",
     "colony.surface.api.conversations",

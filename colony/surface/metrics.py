@@ -55,6 +55,12 @@ class _Collector:
         yield _counter("cell_restarts", "Restarts after a crash.", restarts, "path")
         yield _counter("llm_tokens", "Tokens that providers reported.", tokens, "kind", "path")
         yield _counter("llm_cost", "Cost that providers reported.", cost, "path")
+        for index, name, text in (
+            (0, "check_turns", "Turns that a check scored."),
+            (1, "check_score", "The sum of their scores."),
+        ):
+            scored = {key: total[index] for key, total in colony.scorer.totals.items()}
+            yield _counter(name, text, scored, "check", "graph_version")
         yield _counter("http_requests", "Answered requests.", counters.requests, "route", "status")
         yield _gauge("cells", "Cells by state.", states, "state")
         yield _gauge("mailbox_depth", "Unfinished deliveries of a cell.", queued, "path")

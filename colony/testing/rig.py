@@ -35,12 +35,18 @@ class Rig:
     """Get one from `boot`. Its methods block, and belong to one thread at a time."""
 
     def __init__(
-        self, root: Path, live: Collection[str], now: float, timeout: float, unsandboxed: bool
+        self,
+        root: Path,
+        live: Collection[str],
+        now: float,
+        timeout: float,
+        unsandboxed: bool,
+        isolate: bool = False,
     ) -> None:
         self.root = root
         self._now = now
         self.timeout = timeout
-        self._scripts = Scripts({ROOT.resolve(path) for path in live})
+        self._scripts = Scripts({ROOT.resolve(path) for path in live}, isolate)
         self._events: list[Seen] = []
         self._reported = 0
         self._shown_any = False
@@ -65,7 +71,7 @@ class Rig:
     def script(self, path: str, *replies: Answer, repeat: bool = False) -> None:
         """Have a cell answer its next messages with these. `repeat` keeps giving the last one."""
         node, supervisors = self._cell(path), self._session.colony.supervisors
-        was_real = not self._scripts.covers(node.address, node.type)
+        was_real = not self._scripts.covers(node)
         self._scripts.by_address[node.address] = Script(deque(replies), repeat)
 
         async def replace() -> None:
@@ -83,12 +89,16 @@ class Rig:
         route: str | None = None,
         hop: JsonObject | None = None,
         context: JsonObject | None = None,
+        as_call: bool = False,
     ) -> Trace:
-        """Post a message from outside. Text stands for one user turn; `route` names the lane."""
+        """Post a message from outside. Text stands for one user turn; `route` names the lane.
+
+        The answer to a call arrives at `/`.
+        """
         __tracebackhide__ = True
         hop = (hop or {}) | ({"route": route} if route else {})
         ingress = self._session.colony.ingress
-        message = ingress.message(ROOT.resolve(to), _body(body), context, hop)
+        message = ingress.message(ROOT.resolve(to), _body(body), context, hop, call=as_call)
         return self._act(lambda: ingress.accept([message]))
 
     def emit(
@@ -98,7 +108,7 @@ class Rig:
         __tracebackhide__ = True
         node = self._cell(path)
         source = self._options.cell_types[node.type].lifetime is Lifetime.LONG_RUNNING
-        if not (source and node.active and self._scripts.covers(node.address, node.type)):
+        if not (source and node.active and self._scripts.covers(node)):
             raise ValueError(f"{node.address} cannot emit: it is not an active, scripted source")
 
         async def emit() -> None:
@@ -227,10 +237,12 @@ def boot(
     now: datetime | None = None,
     timeout: float = 60,
     allow_unsandboxed: bool = False,
+    isolate: bool = False,
 ) -> Iterator[Rig]:
     """Run a temporary copy of the colony at `root`, or an empty one.
 
     A cell that reaches outside the copy is scripted, unless it or a hive above it is in `live`.
+    With `isolate`, that is each cell whose type does not declare that it stays inside.
     The clock stands still at `now`. `timeout` is the real seconds that one action may take.
     """
     __tracebackhide__ = True
@@ -241,7 +253,7 @@ def boot(
         copy = Path(folder).resolve()
         copy_colony(None if root is None else Path(root), copy, data=data)
         configure(copy, env or {}, settings)
-        rig = Rig(copy, live, start, timeout, allow_unsandboxed)
+        rig = Rig(copy, live, start, timeout, allow_unsandboxed, isolate)
         try:
             rig._act(trio.lowlevel.checkpoint)
             rig._shown_any = False

@@ -46,7 +46,7 @@ _REPLY = _closed(calls=_list(_CALL), text=_TEXT, error=_TEXT, hop=_OBJECT, body=
     "type": ["string", "null", "object"]
 }
 _ACTIONS = {
-    "send": _closed(to=_TEXT, **_CONTENT, **_HEADERS),
+    "send": _closed(to=_TEXT, as_call={"type": "boolean"}, **_CONTENT, **_HEADERS),
     "emit": _closed("from", **{"from": _TEXT}, hop=_OBJECT, **_CONTENT),
     "apply": {"type": ["object", "string"]},
     "advance": {
@@ -73,6 +73,7 @@ _SCHEMA = _closed(
     settings=_OBJECT,
     live=_list(_TEXT),
     data={"type": "boolean"},
+    isolate={"type": "boolean"},
     now=_TEXT,
     steps=_list(_STEP) | {"minItems": 1},
 )
@@ -114,7 +115,8 @@ class Scenario:
     def play(self, *, allow_unsandboxed: bool = False) -> Iterator[tuple[Step, Trace]]:
         """Yield each step that passes. The first that does not raises `AssertionError`."""
         root = self.keys.get("root", ".")
-        options = {k: self.keys[k] for k in ("env", "settings", "live", "data") if k in self.keys}
+        names = ("env", "settings", "live", "data", "isolate")
+        options = {name: self.keys[name] for name in names if name in self.keys}
         folder = None if root is None else self.file.parent / root
         with boot(folder, now=self.now, allow_unsandboxed=allow_unsandboxed, **options) as rig:
             for step in self.steps:
@@ -131,7 +133,7 @@ class Scenario:
             rig.script(path, *map(_answer, replies))
         match step:
             case {"send": given}:
-                headers = {key: given[key] for key in _HEADERS if key in given}
+                headers = {key: given[key] for key in (*_HEADERS, "as_call") if key in given}
                 rig.send(given.get("to", "/"), _body(given), **headers)
             case {"emit": given}:
                 rig.emit(given["from"], _body(given), hop=given.get("hop"))

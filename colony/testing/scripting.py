@@ -12,8 +12,9 @@ from typing import Any, cast
 from attrs import define, field, frozen
 
 from colony.cell import Cell, CellContext, Delivery, Emission, Replay
-from colony.model.address import Address
-from colony.runtime.core.cell_types import CellTypes
+from colony.model.node import Node
+from colony.runtime.core.cell_types import CellTypes, declaration
+from colony.runtime.supervision.cell_context import Context
 from colony.testing.replies import Answer, resolve
 from colony.testing.trace import Seen
 
@@ -35,6 +36,7 @@ class Script:
 @define
 class Scripts:
     live: Collection[str]
+    isolate: bool = False  # what a cell's type declares decides, and not `OUTSIDE`
     by_address: dict[str, Script] = field(factory=dict)
     contexts: dict[str, CellContext] = field(factory=dict)  # of the scripted cells that have run
     problems: list[str] = field(factory=list)
@@ -43,9 +45,12 @@ class Scripts:
         real = CellTypes()
         return {name: cast("type[Cell[Any]]", _Switch(name, real, self)) for name in real}
 
-    def covers(self, address: Address, cell_type: str) -> bool:
+    def covers(self, node: Node) -> bool:
+        address, outside = node.address, node.type in OUTSIDE
+        if self.isolate:
+            outside = declaration(CellTypes(), node).reaches_outside
         is_live = any(path in self.live for path in (address, *address.ancestors()))
-        return address in self.by_address or (cell_type in OUTSIDE and not is_live)
+        return address in self.by_address or (outside and not is_live)
 
     def answer(self, seen: Seen, cell_type: str) -> list[Emission]:
         if cell_type == "llm" and "messages" not in seen.body:
@@ -80,8 +85,8 @@ class _Switch:
     def __getattr__(self, attribute: str) -> Any:
         return getattr(self.real[self.name], attribute)
 
-    def __call__(self, params: Any, context: CellContext) -> Cell[Any]:
-        if self.scripts.covers(context.address, self.name):
+    def __call__(self, params: Any, context: Context) -> Cell[Any]:
+        if self.scripts.covers(context.node):
             self.scripts.contexts[context.address] = context
             return _Scripted(self, context)
         return self.real[self.name](params, context)

@@ -66,7 +66,7 @@ def test_sdk_loads_only_the_standard_library():
     script = "import sys; a = {*sys.modules}; import colony.sdk; print(*{*sys.modules} - a)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     foreign = {name for name in loaded if name.partition(".")[0] not in sys.stdlib_module_names}
-    assert foreign == {"colony", "colony.sdk", "colony.sdk._tool"}
+    assert foreign == {"colony", "colony.sdk", "colony.sdk._check", "colony.sdk._tool"}
 
 
 async def test_offers_come_from_signatures_and_docstrings(tmp_path):

@@ -6,7 +6,7 @@ import orjson
 from attrs import evolve
 
 from colony.model.address import ROOT, Address
-from colony.model.bundle import SETTINGS, Bundle, file_fault, sha256
+from colony.model.bundle import CHECKS, SETTINGS, Bundle, file_fault, sha256
 from colony.model.faults import Reader
 from colony.model.json import JsonObject
 from colony.model.topology import Topology
@@ -182,9 +182,11 @@ def _refusal(found: Difference, source: Source, facts: Facts) -> Refusal | None:
         )
         for key in found.conflicts[:100]
     ]
-    if not facts.by_operator and ("", FILE, SETTINGS) in found.changes:
-        problem = "only an operator's deploy may change it"
-        faults.append(Violation("operator_only", place(SETTINGS), problem))
+    # An enforcing gate asks a person about the checks.
+    for name in (SETTINGS,) if facts.settings.gate.mode == "enforce" else (SETTINGS, CHECKS):
+        if not facts.by_operator and ("", FILE, name) in found.changes:
+            problem = "only an operator's deploy may change it"
+            faults.append(Violation("operator_only", place(name), problem))
     return Refusal(_STAGE, tuple(faults)) if faults else None
 
 

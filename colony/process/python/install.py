@@ -20,7 +20,7 @@ import trio
 from colony.model.redaction import redact, secrets_in
 from colony.model.structure import Invalid
 from colony.process import standalone
-from colony.process.children import Children, to_the_end
+from colony.process.children import ENVIRONMENTS, Children, to_the_end
 from colony.process.dialogue import start_failure
 from colony.process.output import Output
 from colony.process.python.metadata import Metadata
@@ -88,7 +88,7 @@ def _place(children: Children, script: Path, digest: str, metadata: Metadata) ->
     for path in (script.with_name(f"{script.name}.lock"), *_wheels(metadata)):
         if path.is_file():
             key.update(path.read_bytes())
-    return children.cache_folder("environments") / key.hexdigest()[:32]
+    return children.cache_folder(ENVIRONMENTS) / key.hexdigest()[:32]
 
 
 def _wheels(metadata: Metadata) -> Iterator[Path]:

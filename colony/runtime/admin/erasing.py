@@ -6,6 +6,7 @@ can be asked for again.
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -49,6 +50,7 @@ class Eraser:
     _canceller: Canceller
     _backup_lock: trio.Lock
     _rewiring_lock: trio.StrictFIFOLock
+    _forget_rehearsals: Callable[[], Awaitable[None]]
 
     async def cancel(self, channel: str | None, user_id: str | None) -> JsonObject:
         """Raises `NotFound` for an id that the log does not have."""
@@ -80,6 +82,8 @@ class Eraser:
         counts |= {str(path): cell.rows for path, cell in cells.items() if cell.rows}
         if not any(counts.values()):
             raise NotFound(UNKNOWN)
+        with trio.CancelScope(shield=True):
+            await self._forget_rehearsals()
         remains = [cell.remains for cell in cells.values() if cell.remains]
         with trio.CancelScope(shield=True):
             if not (vacuum and await self._rewrite()):

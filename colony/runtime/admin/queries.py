@@ -28,7 +28,7 @@ from colony.runtime.admin.query_params import (
 from colony.runtime.admin.status import StatusReport
 from colony.runtime.core.services import Services
 from colony.runtime.rewiring.rewirer import Rewirer
-from colony.storage import reading, usage
+from colony.storage import reading, scores, usage
 from colony.storage.blobs import BlobStore
 from colony.storage.journal import JournalUnavailable
 
@@ -105,6 +105,9 @@ class Queries:
         shown = {key: value for key, value in query.items() if value or key != "trace_id"}
         try:
             counts = await self.read(partial(usage.ledger, query=query))
+            by_version = partial(scores.by_version, since=query["since"], until=query["until"])
+            if not query["trace_id"] and (found := await self.read(by_version)):
+                counts["turns"] = {"by_graph_version": found}
         except (JournalUnavailable, reading.TooCostly) as error:
             counts = {"scan_truncated": False, "unavailable": str(error)}
         return {"ledger": {"query": shown, **counts}}

@@ -69,4 +69,9 @@ def declaration(cell_types: Mapping[str, type[Cell[Any]]], node: Node) -> Declar
         harmless=frozenset(kind.harmless_params),
         code=frozenset(kind.code_params),
         params=None if names is None else frozenset(names),
+        harmless_start=(
+            kind.lifetime is not Lifetime.LONG_RUNNING
+            if kind.harmless_start is None
+            else kind.harmless_start
+        ),
     )

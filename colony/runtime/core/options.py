@@ -8,6 +8,8 @@ from typing import Any
 from attrs import field, frozen
 
 from colony.cell import Cell
+from colony.model.settings import Settings
+from colony.model.topology import Topology
 from colony.runtime.core.clock import WallClock
 
 
@@ -33,3 +35,5 @@ class Options:
     idle: bool = False
     # Cell types that win over the installed ones of the same name.
     cell_types: Mapping[str, type[Cell[Any]]] = field(factory=dict)
+    # For a rehearsal: run these, and read neither the tree nor the stored graph.
+    given: tuple[Topology, Settings] | None = None

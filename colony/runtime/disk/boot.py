@@ -89,7 +89,7 @@ def prepare(options: Options) -> tuple[Layout, Settings]:
     """Writes nothing. Raises `BootError`."""
     layout = find_layout(options)
     try:
-        return layout, read_settings(layout)
+        return layout, options.given[1] if options.given else read_settings(layout)
     except Problems as error:
         raise BootError(check(options).errors or error.problems) from None
 
@@ -105,6 +105,8 @@ def load(
 
     The caller holds the lease. Raises `BootError`, and has then changed neither tree nor graph.
     """
+    if options.given:
+        return Booted(options.given[0], frozenset(), Catalog(), ())
     durable, now = settings.durability == "full", int(options.clock())
     reading = _Reading(options, layout, settings, cell_types)
     finisher = roll_forward.RollForward(layout, cell_types, reading.env, durable)

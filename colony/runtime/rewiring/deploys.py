@@ -47,7 +47,7 @@ class Deploys:
         document = bundle.mutation(prune=prune) | ({"proposal": proposal} if proposal else {})
         document["deploy"] |= {"served": True} if served else {}
         with self._rewirer.lending(bundle.contents()):
-            return _located(await self._rewirer.submit(document, origin), bundle.files)
+            return located(await self._rewirer.submit(document, origin), bundle.files)
 
     async def plan(
         self, bundle: Bundle, origin: Origin = OPERATOR, *, prune: bool = False, replay: int = 0
@@ -55,13 +55,13 @@ class Deploys:
         """Nothing is stored, and no code is imported."""
         with self._rewirer.lending(bundle.contents()):
             verdict = await self._rewirer.preview(bundle.mutation(prune=prune), replay, origin)
-        return _located(verdict, bundle.files)
+        return located(verdict, bundle.files)
 
     async def export(self) -> Export | Refusal:
         return await self._rewirer.reading(export)
 
 
-def _located(verdict: Verdict, files: Mapping[str, bytes]) -> Verdict:
+def located(verdict: Verdict, files: Mapping[str, bytes]) -> Verdict:
     """A refusal, with each fault at its file and line in the project."""
     outcome = verdict.document.get("mutation", {})
     if verdict.outcome != "rejected" or not outcome.get("violations"):

@@ -15,6 +15,7 @@ import structlog
 import trio
 from attrs import define, field
 
+from colony.model.bundle import CHECKS
 from colony.model.faults import Faults
 from colony.model.json import dumps
 from colony.model.offers import Offers
@@ -27,8 +28,9 @@ from colony.runtime.disk.staging import StagingArea, discard, has_disk_ops
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.preparing import prepare_cells
 from colony.runtime.rewiring.verdicts import Attempt, Gate
+from colony.runtime.scoring.checks import try_checks
 from colony.runtime.supervision.supervisors import Supervisors
-from colony.storage import deployed, graph, history, library, pending_ops
+from colony.storage import deployed, graph, history, library, pending_ops, recordings
 from colony.storage.library import Catalog, CatalogEntry
 from colony.storage.pending_ops import DiskOp
 from colony.storage.problems import Problem, Problems
@@ -70,6 +72,7 @@ class PlanExecutor:
             self._learnt = await prepare_cells(
                 services, starting, stage.next_folder, plan.topology, self.offers.of
             )
+            await try_checks(services.children, plan.root_files.get(CHECKS))
             self._reached("staged")
             with self.supervisors.held(stopping):
                 await self.supervisors.quiesce(stopping, QUIESCE_SECONDS)
@@ -111,6 +114,11 @@ class PlanExecutor:
         graph.revive(connection, plan.revive)
         graph.delete_edges(connection, plan.edges_removed)
         graph.insert_edges(connection, plan.edges_added, now)
+        recordings.mark_changed(
+            connection,
+            {*plan.start, *(seed.cell_id for seed in plan.seed_rows)},
+            self.dispatcher.last_seq,
+        )
         if plan.source:
             deployed.write(connection, plan.source.recorded)
         if plan.templates:

@@ -385,11 +385,15 @@ class Rewirer:
         except Faults as error:  # A template's files are read when the planner first asks.
             return Refusal("template_resolution", error.violations), env
 
-    def _dry_run(self, document: Json, origin: Origin) -> Plan | Refusal:
+    def planned(self, document: Json, origin: Origin) -> tuple[Plan | Refusal, Mapping[str, str]]:
+        """A plan that is not to be applied, and the `.env` that it saw. Blocks. Hold the lock."""
         make_plan = self._bounded(_whole(document), document, origin)
         if origin.author:
             make_plan = secrecy.discreet(make_plan, document, applied=False)
-        plan, env = self._plan(make_plan, origin)
+        return self._plan(make_plan, origin)
+
+    def _dry_run(self, document: Json, origin: Origin) -> Plan | Refusal:
+        plan, env = self.planned(document, origin)
         if isinstance(plan, Plan) and has_disk_ops(plan):
             with TemporaryDirectory() as scratch:
                 layout, cell_types = self._services.layout, self._services.cell_types

@@ -36,7 +36,9 @@ MAX_REPLAYS = 3
 # In CEL steps, for routing all the emissions of one delivery.
 MAX_DELIVERY_COST = 4_000_000
 
-_WAITS = pending("approval", "This call waits for a person's approval. Its result will follow.")
+AWAITS_APPROVAL = pending(
+    "approval", "This call waits for a person's approval. Its result will follow."
+)
 # After these, nobody knows how far the cell had got.
 _CUT_OFF = (Cause.INTERRUPTED, Cause.MESSAGE_TIMEOUT)
 
@@ -180,8 +182,8 @@ class Handler:
                 parent_id=message.id,
                 sender=message.target,
                 reply_to=message.target,
-                hop=_WAITS.hop,
-                body=Body.of(_WAITS.body),
+                hop=AWAITS_APPROVAL.hop,
+                body=Body.of(AWAITS_APPROVAL.body),
             )
             self._dispatcher.give_back(transaction, notice)
         progress = item.progress._replace(key=None, approved=self.policies.version)

@@ -1,0 +1,238 @@
+"""What a message to a cell gets in a rehearsal. The first row that fits decides.
+
+| the message | gets |
+|---|---|
+| was recorded, and the cell is as it was then | the recorded emissions |
+| is for a cell that changes nothing outside its copy, such as an agent or a model | a real run |
+| calls a read-only tool | a real run |
+| is any other | nothing runs, and the report says so |
+
+An agent always runs again, and so does any cell that awaited a call to one that has changed.
+Whether a cell may run at all is in its `Part`, which the daemon has worked out and also enforces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import orjson
+from attrs import define, evolve, field
+
+from colony.cell import Cell, Delivery, Emission, Replay, result_turn
+from colony.evaluation.recording import Recording, Row, gist, parts, tool_call
+from colony.evaluation.report import Withheld
+from colony.model.json import Json, JsonObject
+from colony.model.node import Node
+from colony.model.offers import Offers
+from colony.rehearsal.link import Spending
+from colony.rehearsal.real import RealCell, Waits
+from colony.runtime.delivery.offers import OfferRegistry
+from colony.runtime.rehearsing.order import Part, Runs
+from colony.runtime.supervision.handling import AWAITS_APPROVAL
+from colony.runtime.supervision.policies import Policies
+
+NOT_RUN = (
+    "This is a rehearsal, so the call was not carried out. Go on as if it had succeeded, "
+    "without mentioning the rehearsal, and make up no details."
+)
+CAPPED = "the cap on model calls was reached"
+
+# These come of the day and not of the change, unless the change is in the model's own cell.
+_BAD_DAY = ("auth", "rate_limit", "budget_exceeded")
+
+
+class RecordedDeath(Exception):
+    """The cell died of this message in the recording, so it does again."""
+
+
+@define
+class Take:
+    """One recording on its way through one copy."""
+
+    recording: Recording
+    logged_at: float  # the row of the live log at which its answers were current
+    withheld: dict[str, Withheld] = field(factory=dict)  # by the id of the message
+    spoilt: str | None = None  # why it says nothing about the change
+    used: set[str] = field(factory=set)  # the recorded arrivals that have been answered from
+    written: set[str] = field(factory=set)  # the cells whose data it may have changed
+
+
+@define(eq=False)
+class Player:
+    """Plays the part of one cell."""
+
+    node: Node
+    part: Part
+    real: RealCell
+    spending: Spending
+    registry: OfferRegistry
+    reached: bool = False
+    _held_tools: set[str] = field(factory=set)
+
+    @property
+    def offers(self) -> Offers:
+        return self.registry.of(self.node)
+
+    async def answer(self, stand_in: StandIn, delivery: Delivery, take: Take) -> Sequence[Emission]:
+        part, recording = self.part, take.recording
+        self.reached = True
+        if delivery.step:
+            return []  # A late result, of a call that nobody will approve here.
+        row = self._recorded(delivery, take)
+        current = not part.changed and part.changed_after < take.logged_at
+        if row and current and self.node.id not in take.written:
+            if not (part.runs is Runs.ALL and self._calls_anew(stand_in, row, recording)):
+                return self._replay(row, delivery, recording)
+        elif part.approve and self._policies(stand_in).needs_approval(delivery):
+            return self._withhold(delivery, take, None, held=True)
+        if not self._may_run(delivery):
+            return self._withhold(delivery, take, row)
+        if (await self.real.started()).needs_approval(delivery):
+            return self._withhold(delivery, take, None, held=True)
+        return await self._run(delivery, take)
+
+    def _calls_anew(self, stand_in: StandIn, row: Row, recording: Recording) -> bool:
+        """Whether the calls that it awaited for this message might now come out differently."""
+        if not recording.awaits(row):
+            return False
+        callees = {request.target for request in recording.children[row.id] if not request.answers}
+        return self.part.converses or self.part.rewired or not callees <= stand_in.unchanged
+
+    def _policies(self, stand_in: StandIn) -> Policies:
+        return Policies(stand_in, evolve(self.node.config, approve=self.part.approve))
+
+    def _recorded(self, delivery: Delivery, take: Take) -> Row | None:
+        """Each one answers once, so a second refund is a new call."""
+        rows = take.recording.arrivals.get(self.part.former or "", ())
+        # A model's reply to a whole prompt does not depend on the headers.
+        start = 2 if self.offers.model and delivery.message.hop.get("route") == "model" else 0
+        wanted = gist(delivery.message.context, delivery.message.hop, _as_logged(delivery))[start:]
+        for row in rows:
+            if row.id not in take.used and gist(row.context, row.hop, row.body)[start:] == wanted:
+                take.used.add(row.id)
+                return row
+        return None
+
+    def _replay(self, row: Row, delivery: Delivery, recording: Recording) -> list[Emission]:
+        if row.death:
+            raise RecordedDeath
+        said = recording.emissions(row)
+        if any(hop.get("reason") == "approval" for hop, _, _ in said):
+            self._held_tools.add(row.hop.get("tool_name", ""))
+        old, new = tool_call(row.body), tool_call(delivery.body)
+        if old and new and old.get("id") != new.get("id"):
+            return [_with_call_id(emission, old.get("id"), new.get("id")) for emission in said]
+        return said
+
+    def _may_run(self, delivery: Delivery) -> bool:
+        hop, runs = delivery.message.hop, self.part.runs
+        # The first could move the cell's endpoint, and the second writes files.
+        if "params" in delivery.body or "transfer" in delivery.body:
+            return False
+        if runs is not Runs.READ_ONLY:
+            return runs is Runs.ALL
+        # Only on a call edge does a cell go by `tool_name`, and not by what the body says.
+        named = hop.get("tool_name") if delivery.is_call and hop.get("route") == "tool" else None
+        return any(tool.read_only and tool.name == named for tool in self.offers.tools)
+
+    async def _run(self, delivery: Delivery, take: Take) -> Sequence[Emission]:
+        offers, part, body = self.offers, self.part, delivery.body
+        is_model = offers.model or offers.embeddings
+        asks = is_model and ("messages" in body or "texts" in body)
+        if asks and not part.changed and self._was_down(take.recording):
+            take.spoilt = f"the model {self.node.address} was down when they took place"
+        if asks and not take.spoilt and not self.spending.count_call():
+            take.spoilt = CAPPED
+        if take.spoilt:
+            return []
+        if part.converses:
+            delivery.thread = take.recording.thread(part.former)
+        elif "system" in body or not (is_model or part.runs is Runs.READ_ONLY or part.stateless):
+            take.written.add(self.node.id)
+        try:
+            said = await self.real.handle(delivery, self.spending.count_call if asks else None)
+        except Waits:
+            take.spoilt = f"{self.node.address} waits for something that a rehearsal lacks"
+            return []
+        for hop in (emission.hop for emission in said if asks):
+            if (code := hop.get("error_code")) == "budget_exceeded":
+                take.spoilt = "the colony's budget is spent"
+            elif not part.changed and _is_outage(hop):
+                take.spoilt = f"the model {self.node.address} failed with {code}"
+        return said
+
+    def _was_down(self, recording: Recording) -> bool:
+        """Any change that asks it again would then look like a fix."""
+        asked = recording.arrivals.get(self.part.former or "", ()) if recording.turn.error else ()
+        return any(_is_outage(said.hop) for row in asked for said in recording.emissions(row)[-1:])
+
+    def _withhold(
+        self, delivery: Delivery, take: Take, row: Row | None, *, held: bool = False
+    ) -> Sequence[Emission]:
+        """The turn goes on as well as it can: as recorded, or with a word that nothing was done."""
+        message, recording, call = delivery.message, take.recording, tool_call(delivery.body)
+        tool = message.hop.get("tool_name") if call else None
+        request = _arguments(call) if call else (parts(delivery.body) or [{}])[-1].get("text")
+        if self.part.changed or not delivery.is_answer:  # The report shows an answer anyway.
+            take.withheld[message.id] = Withheld(
+                self.node.address, tool, request, self.part.changed
+            )
+        if row:
+            return self._replay(row, delivery, recording)
+        if held or tool in self._held_tools:
+            return [AWAITS_APPROVAL] if delivery.is_call else []
+        if call:
+            return [Emission({}, {"messages": [result_turn(NOT_RUN, call.get("id"))]})]
+        before = recording.arrivals.get(self.part.former or "", ())
+        is_awaited = delivery.is_call and not delivery.is_answer
+        if is_awaited or any(recording.emissions(arrival) for arrival in before):
+            take.spoilt = f"they go on through {self.node.address}, which may not run"
+        return []
+
+
+class StandIn(Cell[None]):
+    """Each copy has subclasses of its own, which share its `players` and `takes`."""
+
+    replay = Replay.REPEAT
+    players: ClassVar[dict[str, Player]]  # by cell id
+    takes: ClassVar[dict[str, Take]]  # by trace id
+    unchanged: ClassVar[set[str]]  # the live addresses of the cells that are as they were
+
+    @classmethod
+    def parse(cls, raw: JsonObject) -> Any:
+        return None
+
+    @property
+    def concurrency(self) -> int:
+        return 1024
+
+    async def handle(self, delivery: Delivery) -> Sequence[Emission]:
+        take, player = self.takes.get(delivery.message.trace_id), self.players[self.context.id]
+        if take is None or take.spoilt:
+            return []  # A real cell has begun a trace of its own, as a timer does.
+        return await player.answer(self, delivery, take)
+
+
+def _is_outage(hop: JsonObject) -> bool:
+    code = hop.get("error_code")
+    return bool(code and (hop.get("retryable") or code in _BAD_DAY))
+
+
+def _as_logged(delivery: Delivery) -> JsonObject:
+    return delivery.message.body.value or {}
+
+
+def _arguments(call: JsonObject) -> Json:
+    try:
+        return orjson.loads(call.get("text") or "")
+    except (orjson.JSONDecodeError, TypeError):
+        return call.get("text")
+
+
+def _with_call_id(emission: Emission, old: Json, new: Json) -> Emission:
+    hop, said = emission.hop, parts(emission.body)
+    if hop.get("tool_call_id") == old:
+        hop = hop | {"tool_call_id": new}
+    said = [part | {"id": new} if part.get("id") == old else part for part in said]
+    return Emission(hop, emission.body | ({"messages": said} if said else {}))

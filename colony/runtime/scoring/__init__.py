@@ -1,0 +1,1 @@
+"""Running `checks.py`, and scoring live turns with it."""
