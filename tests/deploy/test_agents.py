@@ -7,7 +7,7 @@ from colony.model.message import Role
 from colony.runtime.rewiring.verdicts import Origin
 from tests.support.colony import NoParams, boot
 from tests.support.projects import bundle, deploy, deployed, undo
-from tests.support.trees import cell, edge, hive
+from tests.support.trees import cell, edge, hive, tool_call
 
 ADA = Origin(role=Role.AGENT, agent="ada")
 SETTINGS = {"gate": {"mode": "enforce"}}
@@ -121,3 +121,30 @@ async def test_a_hive_in_the_place_of_a_filter_is_a_new_way(tmp_path):
     async with deployed(tmp_path, filtered(cell("sink")), {}, SETTINGS) as colony:
         held = await propose(colony, filtered(hive()), "held")
         assert "/filter gets a new way" in str(held["gate"]["findings"])
+
+
+async def test_python_tool_takes_a_neighbours_edit_and_an_agents_is_not_imported(tmp_path):
+    module = (
+        "from colony.sdk import tool\nfrom prices import PRICE\n\n"
+        '@tool(read_only=True)\ndef price() -> int:\n    """The price."""\n    return PRICE\n'
+    )
+
+    def shop(prices):
+        nodes = {"/": hive(edge("./cell", "./out")), "/out": cell("sink")}
+        nodes["/cell"] = cell("python", {"file": "tools.py"})
+        files = {"main/cell/tools.py": module, "main/cell/prices.py": prices}
+        return bundle(nodes, files | {"colony.json": SETTINGS})
+
+    async def price():
+        return (await colony.call(tool_call({"name": "price", "arguments": {}}))).text
+
+    async with deployed(tmp_path, shop("PRICE = 1"), None, SETTINGS) as colony:
+        verdict = await deploy(colony, shop("PRICE = 2"))
+        assert await price() == "2"
+        # An import of this would refuse it, as the approval shows.
+        held = await propose(colony, shop("\nPRICE = missing"), "held")
+        assert "NameError" in (await approve(colony, held))["details"]
+        refused = await deploy(colony, shop("\nPRICE = missing"), "rejected")
+        assert refused["details"].startswith("main/cell/prices.py:2: NameError")
+        await undo(colony, verdict)
+        assert await price() == "1"
