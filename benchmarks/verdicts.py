@@ -73,6 +73,7 @@ def main(runs):
         ((0.9, 0.9), {"checks": 10}),
         ((0.9, 0.9), {"turns": 30}),
         ((0.5, 0.5), {"checks": 1, "turns": 1000}),
+        ((0.9, 0.8), {}),
         ((0.9, 0.7), {}),
         ((0.9, 0.7), {"length": 5}),
         ((0.9, 0.7), {"checks": 10}),
@@ -103,4 +104,4 @@ def _title(rates, keys):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)

@@ -29,7 +29,8 @@ MIN_CONVERSATIONS = 20
 _EXACT_UP_TO = 100  # conversations that differ
 _EXACT_STEPS = 200  # into which the largest difference is divided
 _NORMAL = NormalDist()
-_Z_95 = _NORMAL.inv_cdf(0.95)
+# A surer bound would leave more harmless changes `unclear`, and so waiting for a person.
+_Z_90 = _NORMAL.inv_cdf(0.9)
 
 
 class Pair(NamedTuple):
@@ -51,7 +52,7 @@ class Comparison:
     better: int
     p_worse: float  # both after the correction for several checks
     p_better: float
-    at_worst: float  # the lower 95% bound on the change of the mean
+    at_worst: float  # the lower 90% bound on the change of the mean
 
     @property
     def verdict(self) -> Verdict:
@@ -102,7 +103,7 @@ def _compare(pairs: Sequence[tuple[str, float, float]], tests: int) -> Compariso
         sum(after > before for _, before, after in pairs),
         min(1.0, tests * sign_flip(sums)),
         min(1.0, tests * sign_flip([-total for total in sums])),
-        mean - _Z_95 * spread / turns,
+        mean - _Z_90 * spread / turns,
     )
 
 

@@ -62,6 +62,7 @@ class Copier:
         if has_disk_ops(plan):
             stage = StagingArea(layout, self.cell_types, self.env, layout.staging / "plan")
             stage.plan(plan)
+            stage.seal(durable=False)
             RollForward(layout, self.cell_types, self.env, False).run("plan", stage.ops)
             discard(stage.folder)
         if layout.settings.exists():  # A deploy has brought one.
