@@ -5,6 +5,7 @@ conversation has a difficulty of its own, so its turns tend to fail together. A 
 lowers the first check alone.
 """
 
+import operator
 import random
 import sys
 from collections import Counter
@@ -14,6 +15,8 @@ from colony.evaluation.sequential import Sample, has_fallen
 
 # Two turns of one conversation have a correlation of 1 / (1 + this).
 LIKENESS = 9
+
+_SUMS = operator.attrgetter("count", "total", "conversations", "nn", "ns", "ss")
 
 
 def scores(rng, rate, turns, length):
@@ -34,16 +37,23 @@ def rehearsal(rng, before, after, *, turns=200, length=1, checks=3):
     return paired.verdict(paired.compare(pairs).values(), -(-turns // length))
 
 
-def watch(rng, before, after, *, baseline=200, turns=200, length=1, checks=3, every=1):
-    """Whether it fails, when it looks after `every` turns."""
+def watch(rng, before, after, *, baseline=200, turns=200, length=1, checks=3):
+    """Whether it fails, when it looks after each turn."""
     for check in range(checks):
         old = Sample.of(scores(rng, before, baseline, length))
-        new = list(scores(rng, before if check else after, turns, length))
-        for seen in range(every, turns + 1, every):
-            fell = new[seen - 1][1] == 0 or every > 1  # A pass is no evidence of a fall.
-            if fell and has_fallen(old, Sample.of(new[:seen]), tests=checks):
-                return True
+        new, ended = list(scores(rng, before if check else after, turns, length)), Sample()
+        for start in range(0, turns, length):
+            for seen in range(start + 1, start + length + 1):
+                so_far = _joined(ended, Sample.of(new[start:seen]))
+                if has_fallen(old, so_far, tests=checks):
+                    return True
+            ended = so_far
     return False
+
+
+def _joined(one, other):
+    """Of different conversations. It spares each look a pass over all the turns."""
+    return Sample(*map(operator.add, _SUMS(one), _SUMS(other)))
 
 
 def error_watch(rng, before, after, *, baseline, messages):

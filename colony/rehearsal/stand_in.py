@@ -13,6 +13,7 @@ Whether a cell may run at all is in its `Part`, which the daemon has worked out 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -56,6 +57,8 @@ class Take:
     spoilt: str | None = None  # why it says nothing about the change
     used: set[str] = field(factory=set)  # the recorded arrivals that have been answered from
     written: set[str] = field(factory=set)  # the cells whose data it may have changed
+    # By cell: the messages over plain edges that were answered from the recording.
+    passed: defaultdict[str, list[Delivery]] = field(factory=lambda: defaultdict(list))
 
 
 @define(eq=False)
@@ -83,6 +86,7 @@ class Player:
         current = not part.changed and part.changed_after < take.logged_at
         if row and current and self.node.id not in take.written:
             if not (part.runs is Runs.ALL and self._calls_anew(stand_in, row, recording)):
+                take.passed[self.node.id] += [] if delivery.is_call else [delivery]
                 return self._replay(row, delivery, recording)
         elif part.approve and self._policies(stand_in).needs_approval(delivery):
             return self._withhold(delivery, take, None, held=True)
@@ -151,6 +155,8 @@ class Player:
         elif "system" in body or not (is_model or part.runs is Runs.READ_ONLY or part.stateless):
             take.written.add(self.node.id)
         try:
+            if not (is_model or part.stateless or part.converses):
+                await self._catch_up(take)
             said = await self.real.handle(delivery, self.spending.count_call if asks else None)
         except Waits:
             take.spoilt = f"{self.node.address} waits for something that a rehearsal lacks"
@@ -161,6 +167,16 @@ class Player:
             elif not part.changed and _is_outage(hop):
                 take.spoilt = f"the model {self.node.address} failed with {code}"
         return said
+
+    async def _catch_up(self, take: Take) -> None:
+        """A pipeline keeps a turn's working state in a store, and has long since cleared it away.
+
+        So the copy is first given the turn's earlier messages. A tool's calls are not repeated,
+        since what they wrote is meant to last and is still there.
+        """
+        for earlier in take.passed.pop(self.node.id, ()):
+            if self._may_run(earlier):
+                await self.real.handle(earlier, None)
 
     def _was_down(self, recording: Recording) -> bool:
         """Any change that asks it again would then look like a fix."""

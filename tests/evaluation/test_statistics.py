@@ -73,7 +73,7 @@ def test_a_watch_that_keeps_looking_seldom_fails_a_harmless_change(length):
 
 
 def test_a_watch_catches_a_fall_from_90_to_70_percent_within_200_turns():
-    assert shares(60, watch, 0.9, 0.7, every=25)[True] >= 0.9
+    assert shares(60, watch, 0.9, 0.7)[True] >= 0.9
 
 
 @pytest.mark.parametrize("baseline, messages", [(20, 20), (200, 3000)])

@@ -57,3 +57,35 @@ async def test_sub_agents_hives_guards_and_taps_replay_and_survive_a_move(tmp_pa
             assert helper["result"] == f"keen: {refund['result']}"
             assert example["after"]["answer"] == f"boss: {helper['result']}"
             assert (report["model_calls"], len(requests)) == (3, 1)
+
+
+async def test_a_pipeline_that_keeps_its_turn_in_a_store_comes_to_its_answer(tmp_path):
+    def told(operation, **more):
+        return {"operation": operation, "table": "open", **more}
+
+    script = """if True:
+        import json, sys
+        given = json.load(sys.stdin)
+        last, hop = given["body"]["messages"][-1], given["envelope"]["header"]["hop"]
+        steps = given["params"]["steps"]
+        if last["type"] == "text" or hop["operation"] == "insert":
+            turn = {"type": "tool_call", "id": "c", "text": json.dumps(steps["operation" in hop])}
+        else:
+            turn = {"type": "text", "text": f"closed {hop['rows_affected']}"}
+        header = {"done": turn["type"] == "text"}
+        print(json.dumps({"header": header, "messages": [turn | {"origin": "assistant"}]}))
+    """
+    steps = [told("insert", row={"n": 1}), told("delete", where={"n": 1})]
+    params = {"runner": "python3", "script_inline": script, "sandbox": SANDBOX, "steps": steps}
+    edges = edge("./run", "./db", "!hop.done"), edge("./run", "./sink", "hop.done")
+    nodes = {
+        "/": hive(*edges, edge("./db", "./run")),
+        "/run": cell("code", params),
+        "/db": cell("store", {"schema": {"open": {"n": "int"}}}),
+        "/sink": cell("sink"),
+    }
+    async with boot(write_tree(tmp_path, nodes)) as colony:
+        assert (await colony.call(says("go"), "/run")).text == "closed 1"
+        steps = [steps[0], told("delete", where={"n": {"gt": 0}})]
+        report = await report_of(colony, retune("run", steps=steps))
+        assert (report["verdict"], report["same"]) == ("same", 1), json.dumps(report)
