@@ -16,22 +16,27 @@ POLL_SECONDS = 0.5
 EXIT_TIMEOUT = 2
 # After this long without a reply, it is worth a look at the graph to say why.
 SLOW_SECONDS = 2
+USER_ID = "ask:operator"
 
 
 @click.command("ask")
 @click.argument("text")
-@click.option("--target", default="/", show_default=True, help="Where the turn goes.")
+@click.option("--target", help="Where the turn goes.  [default: /, or the colony's agent]")
 @click.option("--channel", help="Name a conversation, to go on with it later.")
 @click.option("--timeout", metavar="SECS", default=120.0, show_default=True)
 @with_client
-def command(client: Client, text: str, target: str, channel: str | None, timeout: float) -> None:
+def command(
+    client: Client, text: str, target: str | None, channel: str | None, timeout: float
+) -> None:
     """Post TEXT as a user's turn, and print the reply on the lane `answer` or `error`.
 
     Exits 0 on an answer, 1 on an error and 2 on a timeout.
     """
     key = str(uuid.uuid4())
     context = {"channel": channel or f"ask-{key}"}
-    message = {"target": target, "body": user_turn(text), "headers": context}
+    message: Document = {"target": target or "/", "body": user_turn(text), "headers": context}
+    if agent := _agent(client, target):
+        message |= {"target": agent, "call": True, "headers": context | {"user_id": USER_ID}}
     row = _Question(client, message, key).reply(time.monotonic() + timeout)
     if row["body_kind"] == "blob":
         row = client.get("/colony/messages", id=row["id"], resolve_blob=True)["messages"][0]
@@ -42,6 +47,25 @@ def command(client: Client, text: str, target: str, channel: str | None, timeout
         click.echo(f"See where it failed: colony trace {row['trace_id']}", err=True)
     if hop["route"] == "error" or "round_capped" in hop or "degraded" in hop:
         raise click.exceptions.Exit(1)
+
+
+def _agent(client: Client, target: str | None) -> str | None:
+    """The agent to call: the target, or the one in front if no edge leads from `/` inwards."""
+    path = target and f"/{target.removeprefix('./').strip('/')}"
+    found = client.get("/colony/registry", type="agent", active=True, path=path, limit=1000)
+    agents = {cell["path"] for cell in found["registry"]}
+    if target or not agents:
+        return path if agents else None
+    edges = client.get("/colony/graph")["graph"]["edges"]
+    if any(edge["from"] == "/" for edge in edges):
+        return None
+    calls = [edge for edge in edges if edge.get("call") and edge["to"] in agents]
+    called = {edge["to"] for edge in calls}
+    in_front = {edge["to"] for edge in calls if edge["from"] not in agents} or agents - called
+    if len(in_front) != 1:
+        names = ", ".join(sorted(in_front or agents))
+        raise click.UsageError(f"Name one of the agents with --target: {names}")
+    return str(in_front.pop())
 
 
 class _Question:
@@ -68,7 +92,8 @@ class _Question:
                 outcome = self._post()
             except Unreachable:
                 time.sleep(POLL_SECONDS)
-        if row := row or _last_reply(outcome["trace"]):
+        # Within a call, any other reply is a sub-agent's.
+        if row := row or (None if "call" in self._message else _last_reply(outcome["trace"])):
             return row
         click.echo(f"No answer in time. See: colony trace {outcome['message_id']}", err=True)
         raise click.exceptions.Exit(EXIT_TIMEOUT)
@@ -79,8 +104,9 @@ class _Question:
     def _final(self, outcome: Document) -> Document | None:
         """Hives inside answer each other too, so only the last reply of a trace is the user's."""
         rows = outcome["trace"]
-        back_out = [row for row in rows[1:] if row["to_path"] == rows[0]["to_path"]]
-        if row := _last_reply(rows if outcome["status"] == "settled" else back_out):
+        is_call = "call" in self._message
+        back_out = [r for r in rows[1:] if r["to_path"] == ("/" if is_call else rows[0]["to_path"])]
+        if row := _last_reply(rows if outcome["status"] == "settled" and not is_call else back_out):
             return row
         for letter in outcome["dead_letters"]:
             if letter["message_id"] == outcome["message_id"]:

@@ -17,6 +17,7 @@ COMMANDS = {
     "export": "Write the live graph as a project.",
     "demo": "Run a colony in a temporary folder and rewire it.",
     "ask": "Post a turn and print the answer.",
+    "chat": "Talk to an agent in the terminal.",
     "send": "Post any message and show what came of it.",
     "plan": "Preview a mutation.",
     "rehearse": "Try a change on recorded conversations.",

@@ -3,6 +3,8 @@
 With tokens, a request is its token's holder, or nobody. Without them, whoever reaches the port is
 the operator, so requests that a foreign web page has a browser make must be turned away: by
 `Origin` for a plain cross-site request, and by `Host` for a name rebound to this machine.
+
+A mount with keys of its own is spared those checks, and is told whether a request is local.
 """
 
 from __future__ import annotations
@@ -25,6 +27,9 @@ from colony.surface.errors import Refused
 MIN_TOKEN_LENGTH = 16
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]+")
+_PROXY_MARKS = frozenset(
+    ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
+)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 
 log = structlog.get_logger("http")
@@ -133,6 +138,16 @@ class Access:
                 log.error("token_file_faulty", detail=fault)
         return (self._callers or {}).get(_digest(token))
 
+    def is_local(self, headers: Mapping[str, str], http_version: str) -> bool:
+        """Whether it comes from this machine, and not through a proxy on it."""
+        return (
+            self._loopback
+            and _names_loopback(headers.get("host", "localhost"))
+            and _PROXY_MARKS.isdisjoint(headers)
+            # An nginx with no `proxy_set_header` leaves no other mark.
+            and http_version != "1.0"
+        )
+
     def _foreign_header(self, host: str | None, origin: str | None) -> str | None:
         # Only a client that is no browser leaves Host out.
         here = _place("//localhost" if host is None else f"//{host}")
@@ -176,6 +191,11 @@ def _place(url: str) -> tuple[str, int | None] | None:
         return (parts.hostname, parts.port) if parts.hostname and "@" not in url else None
     except ValueError:
         return None
+
+
+@lru_cache(maxsize=64)
+def _names_loopback(host: str) -> bool:
+    return (place := _place(f"//{host}")) is not None and _is_local(place[0])
 
 
 def _is_local(name: str) -> bool:

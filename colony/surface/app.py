@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import parse_qsl
 
 import orjson
@@ -12,8 +12,10 @@ from quart import Response, request
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
+from colony.model.json import Json
 from colony.runtime.admin.query_params import BadQuery, from_text
 from colony.runtime.core.faults import Conflict, Forbidden, NotFound, first_cause, is_outage
+from colony.runtime.core.mounts import Mounted
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.storage.reading import TooCostly
 from colony.surface.access import Caller, require
@@ -33,7 +35,7 @@ from colony.surface.exchange import (
     turn_away,
 )
 from colony.surface.routes import Call, Reply, Route, Service
-from colony.toolkit.asgi import HTML, error_page
+from colony.toolkit.asgi import HTML, GuardedApp, error_page
 
 # Each has `routes`.
 MODULES = (
@@ -92,27 +94,53 @@ class App:
             )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        colony, first = self._service.colony, scope["path"][1:].partition("/")[0]
+        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        mounted = await colony.mounts.find(first, colony.supervisors.is_starting)
+        app = mounted and mounted.mount.app
         try:
-            await self._serve(scope, receive, send)
+            if mounted:
+                await self._serve_mount(mounted, headers, scope, receive, send)
+            else:
+                await self._serve(headers, scope, receive, send)
         except Refused as refusal:
-            self._service.counters.requests["none", refusal.status] += 1
-            await turn_away(refusal, scope, receive, send)
+            status, document = refusal.status, cast("Json", refusal.to_json())
+            if isinstance(app, GuardedApp):
+                document = app.refusal(status, refusal.error, refusal.detail)
+            self._service.counters.requests["none", status] += 1
+            await turn_away(status, document, scope, receive, send)
         except ClientGone:
             pass
         finally:
             if scope["type"] == "websocket":
                 scope["state"]["close_within"](LINGER_SECONDS)
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, path = self._service, scope["path"]
-        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        caller = service.access.identify(headers)
-        colony, first = service.colony, path[1:].partition("/")[0]
-        if mounted := await colony.mounts.find(first, colony.supervisors.is_starting):
-            if scope["type"] == "http":
-                receive, send = Replayed(await read_body(headers, receive), receive, send).channels
-            await mounted.serve(scope, receive, send)
-            return
+    async def _serve_mount(
+        self,
+        mounted: Mounted,
+        headers: Mapping[str, str],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        access = self._service.access
+        if not isinstance(mounted.mount.app, GuardedApp):
+            access.identify(headers)
+        elif scope["type"] == "http":
+            scope["colony.local"] = access.is_local(headers, scope["http_version"])
+            scope["colony.waiting"] = self._service.waiting
+        else:
+            raise Refused(404, "not_found", "no WebSocket is served at this path")
+        if scope["type"] == "http":
+            receive, send = Replayed(await read_body(headers, receive), receive, send).channels
+        if self._service.colony.mounts.by_name.get(mounted.mount.name) is not mounted:
+            raise Refused(503, UNAVAILABLE, "the cell stopped while the request was arriving")
+        await mounted.serve(scope, receive, send)
+
+    async def _serve(
+        self, headers: Mapping[str, str], scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        path, caller = scope["path"], self._service.access.identify(headers)
         if scope["type"] != "http" or not path.startswith("/"):
             raise Refused(404, "not_found", "nothing is served at this path")
         route = self._by_place.get((scope["method"], path))

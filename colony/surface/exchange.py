@@ -89,14 +89,16 @@ class Replayed:
             self._ended.set()
 
 
-async def turn_away(refusal: Refused, scope: Scope, receive: Receive, send: Send) -> None:
+async def turn_away(
+    status: int, document: Json, scope: Scope, receive: Receive, send: Send
+) -> None:
     """Answer at once, and only then see off what is left of the request."""
     if scope["type"] == "websocket":
         # Hypercorn has answered already if stray bytes came after the handshake.
         with suppress(h11.LocalProtocolError):
-            await send_json(send, refusal.status, refusal.to_json(), kind="websocket.http.response")
+            await send_json(send, status, document, kind="websocket.http.response")
         return
-    await send_json(send, refusal.status, refusal.to_json(), more=True)
+    await send_json(send, status, document, more=True)
     with trio.move_on_after(LINGER_SECONDS) as lingering:
         while (await receive()).get("more_body"):
             pass

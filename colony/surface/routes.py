@@ -33,6 +33,7 @@ from colony.surface.errors import Refused
 from colony.surface.event_log import EventLog
 from colony.surface.exchange import JSON, USUAL_LIMIT, BodyLimit
 from colony.surface.listener import Endpoint
+from colony.toolkit.asgi import GuardedApp
 
 if TYPE_CHECKING:
     from jsonschema import Draft202012Validator
@@ -138,7 +139,9 @@ class Service:
         for scope in self._waits:
             scope.cancel()
         for mounted in self.colony.mounts.by_name.values():
-            mounted.hang_up()
+            # Such an app waits through `waiting`, and its other requests deserve their grace.
+            if not isinstance(mounted.mount.app, GuardedApp):
+                mounted.hang_up()
 
 
 @define

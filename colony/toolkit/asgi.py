@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from html import escape
 from http import HTTPStatus
@@ -15,7 +17,7 @@ import trio
 
 from colony.model.json import Json
 
-__all__ = ["HTML", "HungUp", "Request", "Socket", "mount_fault"]
+__all__ = ["HTML", "GuardedApp", "HungUp", "Request", "Socket", "mount_fault"]
 
 RESERVED_MOUNTS = ("colony", "messages", "health", "ui", "live", "@client")
 HTML = "text/html; charset=utf-8"
@@ -55,6 +57,21 @@ class HungUp(Exception):
     """The other end of a socket or a call has gone."""
 
 
+class GuardedApp(ABC):
+    """A mount's app that decides for itself who may call it.
+
+    The daemon leaves `Host` and `Origin` to it, and gives it no WebSockets. `Request.is_local`
+    and `Request.waiting` work for such an app.
+    """
+
+    @abstractmethod
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None: ...
+
+    @abstractmethod
+    def refusal(self, status: int, error: str, detail: str) -> Json:
+        """The body for a request that the daemon turns away, such as one that is too large."""
+
+
 class Request:
     """One scope of a mount's app: a plain request, or a WebSocket not yet accepted."""
 
@@ -66,9 +83,31 @@ class Request:
     ) -> None:
         self._scope, self._receive, self._send = scope, receive, send
         self.is_socket: bool = scope["type"] == "websocket"
+        self._kind = "websocket.http.response" if self.is_socket else "http.response"
         self.method: str = scope.get("method", "GET")
         self.mount, slash, rest = str(scope["path"])[1:].partition("/")
         self.path = slash + rest  # below the mount; empty for `/<mount>` itself
+        self.reply_headers: dict[str, str] = {}  # added to whatever answer it gets
+        self.responding = False  # the head of an answer has been sent
+
+    @property
+    def is_local(self) -> bool:
+        """It came to a loopback listener, by a loopback name, and bears no mark of a proxy."""
+        return bool(self._scope["colony.local"])
+
+    @property
+    def peer(self) -> str:
+        """The IP address at the other end of the connection."""
+        return str(self._scope["client"][0])
+
+    def waiting(self, seconds: float) -> AbstractContextManager[object]:
+        """For a long poll: cancels its block after that time, or when the daemon stops."""
+        scope: AbstractContextManager[object] = self._scope["colony.waiting"](seconds)
+        return scope
+
+    async def body(self) -> bytes:
+        """The daemon has read and bounded it. Call this once."""
+        return bytes((await self._receive())["body"])
 
     @cached_property
     def headers(self) -> dict[str, str]:
@@ -92,13 +131,33 @@ class Request:
     ) -> None:
         """The whole answer. To a WebSocket, it refuses the upgrade."""
         content = body.encode() if isinstance(body, str) else body
+        length = {} if status in (204, 304) else {"content-length": str(len(content))}
+        await self.begin(status, content_type, {**length, **(headers or {})})
+        await self.write(content, last=True)
+
+    async def begin(
+        self, status: int, content_type: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """The head of an answer whose body follows by `write`."""
         fields = {"content-type": content_type, "x-content-type-options": "nosniff"}
-        if status != 304:
-            fields["content-length"] = str(len(content))
-        pairs = [(k.encode(), v.encode()) for k, v in (fields | dict(headers or {})).items()]
-        kind = "websocket.http.response" if self.is_socket else "http.response"
-        await self._send({"type": f"{kind}.start", "status": status, "headers": pairs})
-        await self._send({"type": f"{kind}.body", "body": content})
+        pairs = _encoded({**fields, **self.reply_headers, **(headers or {})})
+        self.responding = True
+        await self._send({"type": f"{self._kind}.start", "status": status, "headers": pairs})
+
+    async def write(self, content: bytes, *, last: bool = False) -> None:
+        """Waits while the client does not read."""
+        await self._send({"type": f"{self._kind}.body", "body": content, "more_body": not last})
+
+    async def hand_to(self, app: Callable[[Any, Any, Any], Awaitable[None]]) -> None:
+        """Let another ASGI app read and answer it."""
+
+        async def send(event: dict[str, Any]) -> None:
+            if event["type"] == "http.response.start":
+                self.responding = True
+                event = event | {"headers": [*event["headers"], *_encoded(self.reply_headers)]}
+            await self._send(event)
+
+        await app(self._scope, self._receive, send)
 
     async def respond_json(self, status: int, value: Json) -> None:
         await self.respond(status, orjson.dumps(value), "application/json")
@@ -116,6 +175,10 @@ class Request:
     async def accept(self) -> Socket:
         await self._send({"type": "websocket.accept"})
         return Socket(self._receive, self._send)
+
+
+def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
 class Socket:
