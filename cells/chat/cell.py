@@ -9,9 +9,20 @@ from cells.chat.app import App
 from cells.chat.callers import Callers
 from cells.chat.limits import Limits
 from cells.chat.params import Params
-from cells.chat.transcripts import Transcripts, create
+from cells.chat.transcripts import Transcripts, create, erase
 from cells.chat.turns import Turns
-from colony.cell import Cell, Delivery, Emission, JsonObject, Lifetime, Mount, Replay, structure
+from colony.cell import (
+    Cell,
+    Delivery,
+    Emission,
+    Erasure,
+    JsonObject,
+    Lifetime,
+    Mount,
+    Power,
+    Replay,
+    structure,
+)
 
 
 class ChatCell(Cell[Params]):
@@ -19,7 +30,13 @@ class ChatCell(Cell[Params]):
     lifetime = Lifetime.LONG_RUNNING
     replay = Replay.REPEAT
 
+    harmless_params = ("title", "timeout_ms")
+
     _turns: Turns
+
+    @classmethod
+    def powers(cls, params: Params) -> list[Power]:
+        return [Power("network", "answers people on the network")]
 
     @classmethod
     def parse(cls, raw: JsonObject) -> Params:
@@ -29,6 +46,10 @@ class ChatCell(Cell[Params]):
     @classmethod
     def open_db(cls, connection: apsw.Connection, params: Params) -> None:
         create(connection)
+
+    @classmethod
+    def erase(cls, connection: apsw.Connection, erasure: Erasure) -> int:
+        return erase(connection, erasure)
 
     @property
     def concurrency(self) -> int:

@@ -7,7 +7,7 @@ import apsw
 import trio
 
 from cells.chat.errors import Failure
-from colony.cell import CellContext
+from colony.cell import CellContext, Erasure, dumps
 
 PAGE = 200
 
@@ -54,6 +54,16 @@ def create(connection: apsw.Connection) -> None:
     connection.execute(_SCHEMA)
     first = "INSERT OR IGNORE INTO meta VALUES ('signing_key', ?), ('visitor_turns', '0 0')"
     connection.execute(first, (secrets.token_hex(32),))
+
+
+def erase(connection: apsw.Connection, erasure: Erasure) -> int:
+    before, whose = connection.total_changes(), (dumps([*erasure.channels]), erasure.user_id)
+    for table in ("turns", "long_questions"):
+        connection.execute(
+            f"DELETE FROM {table} WHERE channel IN (SELECT value FROM json_each(?)) OR user_id = ?",
+            whose,
+        )
+    return connection.total_changes() - before
 
 
 class Transcripts:

@@ -104,7 +104,7 @@ class CellContext(Protocol):
         on_text: Callable[[str], None] | None = None,
         way_back: str | None = None,
         plain_only: bool = False,
-    ) -> None:
+    ) -> bool:
         """Start a new trace, and return once the emission is committed.
 
         Move a cursor only after that. An emission with a `key` that this cell has used in the last
@@ -115,6 +115,8 @@ class CellContext(Protocol):
         then `on_text` is given what the callee streams. With a `way_back`, the emission is a late
         answer to that call, in that call's trace. With `plain_only`, it is news that asks for no
         answer, and takes no call edge.
+
+        With `context`, the result says whether a call edge took it, so that an answer will come.
         """
 
     def way_back(self, delivery: Delivery) -> str:

@@ -327,7 +327,9 @@ async def test_retune_keeps_the_mount_and_the_open_turn(tmp_path):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(interrupted)
             await running.callee.started["hi"].wait()
-            change = {"replace_nodes": [{"match": {"name": "chat"}, "with": {"params": {"title": "New"}}}]}
+            change = {
+                "replace_nodes": [{"match": {"name": "chat"}, "with": {"params": {"title": "New"}}}]
+            }
             verdict = await running.colony.mutate(change)
             assert verdict["mutation"]["outcome"] == "committed", verdict
         assert "<h1>New</h1>" in (await running.http.get("/chat/")).text

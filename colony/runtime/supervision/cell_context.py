@@ -43,6 +43,8 @@ from colony.storage.journal import JournalUnavailable
 # How long a caller waits for a cell that has yet to ask its server what it offers.
 OFFER_SECONDS = 10.0
 
+# Stored with an emission's key, so that a repeat gets the same result.
+_CALLED = "called"
 _NO_BODY = Body.of({"messages": []})
 
 
@@ -133,10 +135,11 @@ class Context:
         direct: bool = False,
         calling: Calling | None = None,
         on_text: Callable[[str], None] | None = None,
-    ) -> None:
+    ) -> bool:
         """Add an emission to `transaction`: the answer to `cause`, or the start of a new trace.
 
-        With `calling` it goes ahead of any request to `/colony`.
+        With `calling` it goes ahead of any request to `/colony`, and the result says whether it
+        took a call edge.
         """
         dispatcher, fault = self._dispatcher, None
         address, exits = self._place() if self.last_exits else (self.address, None)
@@ -185,8 +188,10 @@ class Context:
             if on_text and routed.calls:
                 dispatcher.calls.listen(transaction, routed.calls[0].calls[-1], on_text)
             dispatcher.record(transaction, routed, self.id)
+            return bool(routed.calls)
         else:
             dispatcher.emit(transaction, self.id, message)
+        return False
 
     async def emit(
         self,
@@ -197,7 +202,7 @@ class Context:
         on_text: Callable[[str], None] | None = None,
         way_back: str | None = None,
         plain_only: bool = False,
-    ) -> None:
+    ) -> bool:
         cause = Message.from_json(orjson.loads(way_back)) if way_back else None
 
         def build(transaction: Transaction) -> list[str]:
@@ -205,16 +210,16 @@ class Context:
             special = context or on_text or plain_only
             if special and self._dispatcher.router.exits(self.address).has_calls:
                 calling = Calling(context, plain_only=plain_only)
-            self.route(transaction, emission, cause, calling=calling, on_text=on_text)
-            return []
+            called = self.route(transaction, emission, cause, calling=calling, on_text=on_text)
+            return [_CALLED] if called else []
 
         while not (self._services.tasks.draining or self.last_exits):
             try:
-                await self._environment.ingress.commit_once(self.id, key, build)
-                return
+                return bool(await self._environment.ingress.commit_once(self.id, key, build))
             except JournalUnavailable:
                 await trio.sleep(1)
         await trio.sleep_forever()
+        raise AssertionError
 
     def way_back(self, delivery: Delivery) -> str:
         ttl = self._services.settings.message_default_ttl
