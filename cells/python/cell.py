@@ -42,7 +42,9 @@ class PythonCell(Cell[Params]):
     def powers(cls, params: Params) -> list[Power]:
         if params.sandbox is None:
             return [Power("network", "has the network in its sandbox")]
-        return process_powers(params.sandbox)
+        # Installing what the module asks for takes the network, whatever the sandbox allows later.
+        installs = Power("network", "installs its dependencies from the network", acts=False)
+        return [installs, *process_powers(params.sandbox)]
 
     @classmethod
     def validate(cls, params: Params, directory: Path) -> None:

@@ -45,7 +45,10 @@ TYPES = {
         "query_timeout_ms long_poll_request_secs long_poll_timeout_ms send_timeout_ms"
         " connect_timeout_ms idle_timeout_ms",
     ),
-    "python": ({"source": "pass"}, "max_concurrency external_timeout_ms max_bytes"),
+    "python": (
+        {"source": "pass", "sandbox": SANDBOX},
+        "max_concurrency external_timeout_ms max_bytes",
+    ),
     "store": ({"schema": {"rows": {"id": "text"}}}, "schema fts canonical query_timeout_ms"),
     "subcolony": (
         {"root": "/srv"},
