@@ -34,6 +34,9 @@ async def test_whoami_lists_the_routes_of_a_role(tmp_path):
         caller = (await http.get("/colony/whoami", headers=bearer(TOKEN["agent"]))).json()
         assert (caller["role"], caller["name"], caller["tokens"]) == ("agent", "agent", True)
         assert {"POST /messages", "POST /colony/pause"} & {*caller["routes"]} == {"POST /messages"}
+        reader = (await http.get("/colony/whoami", headers=bearer(TOKEN["reader"]))).json()
+        assert reader["needs"]["POST /messages"] == "agent"
+        assert reader["needs"]["POST /colony/pause"] == "operator"
 
 
 async def test_positions_are_checked_announced_and_forgotten_with_their_node(tmp_path):

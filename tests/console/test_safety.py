@@ -88,7 +88,6 @@ def test_each_role_sees_only_the_controls_that_it_may_use(browser, tmp_path):
                 sign_in(page, TOKEN[role])
                 expect(page.locator(".account")).to_contain_text(role)
                 assert tour(page, pages) == controls
-                expect(page.get_by_role("link", name="Rewire")).to_have_count(int(role != "reader"))
                 assert TOKEN[role] not in page.url + page.content()
                 if role != "reader":
                     press(page, "Sign out")
@@ -97,7 +96,7 @@ def test_each_role_sees_only_the_controls_that_it_may_use(browser, tmp_path):
             page.on("request", lambda request: request.method == "GET" or posts.append(request))
             drag(page, "/sink", 40, 40)
             enter(page, "rewire")
-            expect(page.get_by_role("alert")).to_contain_text("not open to the role reader")
+            expect(page.locator(".needs")).to_have_text("This page takes the role agent.")
             assert posts == []
 
 
@@ -195,3 +194,21 @@ def test_page_reconnects_after_the_daemon_is_killed(browser, tmp_path):
         expect(page.get_by_role("status")).to_have_text("Live")
         expect(item(page, "/second")).to_be_visible()
         expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_redrawing_keeps_the_text_and_the_focus_with_their_entry(browser, tmp_path):
+    draw = """async (keys) => {
+        const { h, morph } = await import("./static/dom.js");
+        const onclick = (key) => () => (document.title = `${key} of ${keys}`);
+        const entry = (key) => h("p", { "data-key": key },
+            h("input", { "aria-label": key }), h("button", { onclick: onclick(key) }, key));
+        morph(document.querySelector("nav footer"), [...keys].map(entry));
+    }"""
+    with staged(tmp_path) as colony, console(browser, colony.url) as page:
+        page.evaluate(draw, "abc")
+        page.get_by_label("c", exact=True).press_sequentially("half")
+        page.evaluate(draw, "cdb")
+        page.keyboard.type(" and half")
+        expect(page.get_by_label("c", exact=True)).to_have_value("half and half")
+        press(page, "c")
+        expect(page).to_have_title("c of cdb")

@@ -24,17 +24,23 @@ routes = Routes()
 @routes.get(
     "/colony/whoami",
     READERS,
-    reply=having(role=STRING, name=maybe(STRING), tokens=BOOLEAN, routes=array(STRING)),
+    reply=having(
+        role=STRING, name=maybe(STRING), tokens=BOOLEAN, routes=array(STRING), needs=OBJECT
+    ),
 )
 async def whoami(call: Call) -> Answer:
-    """The caller's role and name, whether the colony asks for tokens, and the routes open to it."""
+    """The caller's role and name, whether the colony asks for tokens, and the routes open to it.
+
+    `needs` has the least role that each other route takes.
+    """
     role, name = call.caller
-    admitting = (route for route in call.service.routes if route.roles and role in route.roles)
+    roles = {f"{one.method} {one.rule}": one.roles for one in call.service.routes if one.roles}
     return {
         "role": role,
         "name": name,
         "tokens": call.service.access.has_tokens,
-        "routes": [f"{route.method} {route.rule}" for route in admitting],
+        "routes": [route for route, admitted in roles.items() if role in admitted],
+        "needs": {route: admitted[-1] for route, admitted in roles.items() if role not in admitted},
     }
 
 

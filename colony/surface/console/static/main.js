@@ -16,7 +16,7 @@ import registry from "./pages/registry.js";
 import rewire from "./pages/rewire.js";
 import templates from "./pages/templates.js";
 import trace from "./pages/trace.js";
-import { button, notice } from "./widgets.js";
+import { button, heading, needs, notice } from "./widgets.js";
 
 const HOME = new URL("../", import.meta.url);
 const RETRY_MS = 2000;
@@ -42,7 +42,7 @@ let page = null;
 function navigation(current) {
   const { role, name, tokens } = session.caller;
   const links = Object.entries(PAGES)
-    .filter(([, entry]) => entry.icon && (!entry.needs || may(entry.needs)))
+    .filter(([, entry]) => entry.icon)
     .map(([name, entry]) => {
       const here = name === current && "page";
       const attributes = { href: `./${name}`, title: entry.title, "aria-current": here };
@@ -61,7 +61,7 @@ function open() {
   document.title = `${entry.title} · Colony`;
   fill(document.body, navigation(entry.under ?? name), page.element);
   if (!entry.needs || may(entry.needs)) entry.open(page);
-  else page.show(notice("warn", `This page is not open to the role ${session.caller.role}.`));
+  else page.show(heading(entry.title, `You are signed in as ${session.caller.role}.`), needs(entry.needs, "This page"));
 }
 
 function signOut() {

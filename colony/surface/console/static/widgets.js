@@ -1,6 +1,6 @@
 // The parts that pages are made of.
 
-import { search } from "./api.js";
+import { may, search, session } from "./api.js";
 import { go, h, set } from "./dom.js";
 import { moment, plain } from "./format.js";
 import { icon, look } from "./icons.js";
@@ -42,24 +42,28 @@ export const typeMark = (type) => h(`span.type.${look(type).colour}`, icon(look(
 export const stat = (label, value, { tone = "", href, note } = {}) =>
   h(`${href ? "a" : "div"}.card.stat.${tone}`, { href }, h("span", label), h("b", value), h("small", note));
 
-/** It is disabled while `act` runs, and a failure is shown. */
+/** It is disabled while `act` runs, and a failure is shown. `act` is given the button. */
 export function button(label, act, kind = "") {
   const onclick = async (event) => {
     // After the first click of two, Undo or the next Approve may stand in this place.
     if (event.detail > 1 && kind !== "square") return;
+    const element = event.currentTarget;
     const focused = document.activeElement === element;
-    element.disabled = true;
+    element.disabled = element.working = true;
     try {
-      await act();
+      await act(element);
     } catch (error) {
       toast("bad", error.message);
     }
-    element.disabled = false;
+    element.disabled = element.working = false;
     if (focused && document.activeElement === document.body) element.focus();
   };
-  const element = h(`button.${kind}`, { type: "button", onclick }, label);
-  return element;
+  return h(`button.${kind}`, { type: "button", onclick }, label);
 }
+
+/** Says which role `route` takes, as in "Pausing takes the role operator." Null if the caller has it. */
+export const needs = (route, doing) =>
+  may(route) ? null : h("small.needs", icon("lock"), `${doing} takes the role ${session.caller.needs[route]}.`);
 
 export const iconButton = (name, label, act) =>
   set(button(icon(name), act, "square"), { "aria-label": label, title: label });
