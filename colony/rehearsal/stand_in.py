@@ -130,12 +130,14 @@ class Player:
         return said
 
     def _may_run(self, delivery: Delivery) -> bool:
-        hop, runs = delivery.message.hop, self.part.runs
+        runs = self.part.runs
         # The first could move the cell's endpoint, and the second writes files.
         if "params" in delivery.body or "transfer" in delivery.body:
             return False
-        if runs is not Runs.READ_ONLY:
-            return runs is Runs.ALL
+        return runs is Runs.ALL or (runs is Runs.READ_ONLY and self._only_reads(delivery))
+
+    def _only_reads(self, delivery: Delivery) -> bool:
+        hop = delivery.message.hop
         # Only on a call edge does a cell go by `tool_name`, and not by what the body says.
         named = hop.get("tool_name") if delivery.is_call and hop.get("route") == "tool" else None
         return any(tool.read_only and tool.name == named for tool in self.offers.tools)
@@ -152,7 +154,7 @@ class Player:
             return []
         if part.converses:
             delivery.thread = take.recording.thread(part.former)
-        elif "system" in body or not (is_model or part.runs is Runs.READ_ONLY or part.stateless):
+        elif "system" in body or not (is_model or part.stateless or self._only_reads(delivery)):
             take.written.add(self.node.id)
         try:
             if not (is_model or part.stateless or part.converses):

@@ -22,6 +22,7 @@ from colony.surface.exchange import BodyLimit
 from colony.surface.routes import READERS, WRITERS, Answer, Call, Reply, Routes
 from colony.surface.shapes import BOOLEAN, INTEGER, OBJECT, STRING, array, having, maybe, shape
 
+MAX_AGENT_TURNS = 1000
 MAX_POINTS = 2000
 _DAY = 86_400
 _CATCH_UP_SECONDS = 10
@@ -59,6 +60,8 @@ async def start_rehearsal(call: Call) -> Answer:
     """Play recorded turns through a changed copy. The body is that of a mutation or a deploy."""
     body, rehearsals = await trio.to_thread.run_sync(call.json), call.colony.rehearsals
     asked, cap = (call.query["last"], origin_of(call)), call.query["max_model_calls"]
+    if call.caller.role is not Role.OPERATOR and call.query["last"] > MAX_AGENT_TURNS:
+        raise BadQuery(f"last: an agent may ask for {MAX_AGENT_TURNS} turns at most")
     bundle = None
     if isinstance(body, dict) and "files" in body:
         try:
