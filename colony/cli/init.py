@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from colony.cli.access import STATE
+from colony.cli.default_models import with_models
 
 STARTERS = Path(__file__).with_name("starters")
 ENV_EXAMPLE = "env.example"
@@ -52,13 +53,19 @@ def write_starter(starter: str, directory: Path) -> None:
         for name, new_name in names.items():
             if (source / name).is_dir():
                 litter = shutil.ignore_patterns("__pycache__")
-                shutil.copytree(source / name, directory / new_name, ignore=litter)
+                shutil.copytree(
+                    source / name, directory / new_name, ignore=litter, copy_function=_copy
+                )
             else:
                 (directory / new_name).touch(mode=0o600 if new_name == ".env" else 0o666)
-                shutil.copyfile(source / name, directory / new_name)
+                _copy(source / name, directory / new_name)
         write_gitignore(directory)
     except OSError as error:
         raise click.ClickException(f"{directory}: cannot be written: {error.strerror}") from None
+
+
+def _copy(source: str | Path, target: str | Path) -> None:
+    Path(target).write_bytes(with_models(Path(source).read_bytes()))
 
 
 def write_gitignore(directory: Path) -> None:

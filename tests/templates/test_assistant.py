@@ -49,6 +49,7 @@ def colony(provider, tmp_path_factory):
     files = tmp_path_factory.mktemp("files")
     (files / "note.txt").write_text("tea")
     env = {"OPENROUTER_API_KEY": KEY, "OPENROUTER_BASE_URL": provider.url}
+    env |= {"MODEL": "quick", "MODEL_COGNY": "strong"}
     live = ["/talky", "/cogny", "/memory", "/tools/bash", "/tools/file"]
     with boot(STARTERS / "assistant", env=env | {"TOOLS_BASE_PATH": str(files)}, live=live) as rig:
         yield rig
@@ -83,7 +84,7 @@ def test_cogny_is_consulted_and_uses_tools_of_its_own(colony, model):
     trace.one(to="/done", route="answer", text="221: 13 17")
     trace.expect(4, hop={"tokens_prompt": 11})  # The ledger adds up each hop that has them.
     models = [request.json["model"].removeprefix("openai/") for request in model.requests]
-    assert models == ["gpt-4o-mini", "gpt-4o", "gpt-4o", "gpt-4o-mini"]
+    assert models == ["quick", "strong", "strong", "quick"]
     assert contents(model.requests[1], "user") == ["Arithmetic.\n\nIs 221 prime?"]
     assert "consult_cogny" not in offered(model.requests[1])
 
