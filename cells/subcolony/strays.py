@@ -8,7 +8,7 @@ import trio
 from cells.subcolony import frames, ways_back
 from colony.cell import CellContext, JsonObject
 
-Then = Callable[[], Awaitable[None]]
+Then = Callable[[], Awaitable[object]]
 
 
 class Strays:
