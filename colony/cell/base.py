@@ -128,6 +128,13 @@ class Cell(ABC, Generic[P]):
         """Whether it must wait for a person, whatever `cell.approve` says."""
         return False
 
+    async def screen(self, delivery: Delivery) -> Sequence[Emission] | None:
+        """A refusal of a message that is about to be held, so that no person is asked in vain.
+
+        It must have no effect.
+        """
+        return None
+
     @property
     def version(self) -> str:
         """Names what it runs beyond its params, such as a digest of its code.

@@ -287,3 +287,14 @@ async def test_running_cell_keeps_the_code_that_it_was_prepared_with(tmp_path):
         await call(colony, "end")
         assert (await call(colony, "word")).text == "old data"
     assert not list((tmp_path / ".cache").glob("run-*"))
+
+
+async def test_person_is_asked_only_about_a_call_that_could_run(tmp_path):
+    source = "@tool(approval=True)\ndef refund(amount: float): return f'paid {amount}'"
+    async with boot_module(tmp_path, source) as colony:
+        held_calls = colony.runtime.held_calls
+        assert failure(await call(colony, "refund", amount="lots")) == ("invalid_input", False)
+        assert await held_calls.listed() == []
+        await colony.settle(await post(colony, "refund", amount=5))
+        [held] = await held_calls.listed()
+        assert held["tool"] == "refund"

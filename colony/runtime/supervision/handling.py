@@ -77,8 +77,13 @@ class Handler:
             item.message = item.message._replace(target=self.context.address)
         try:
             delivery = item.opened or await self._open(item)
-            if item.opened is None and not self._admit(item, delivery):
-                return True
+            if item.opened is None:
+                held = self._must_wait(item, delivery)
+                if held and (refusal := await self.cell.screen(delivery)):
+                    self._end(item, delivery, refusal)
+                    return True
+                if not self._admit(item, held=held):
+                    return True
             with trio.move_on_after(self.timeout) as backstop:
                 if self.context.open_db is not None and "transfer" in delivery.body:
                     emission = await answer_transfer(self.cell, delivery)
@@ -149,9 +154,15 @@ class Handler:
         first_id, attempt, _, _, deferred = item.progress
         return Delivery(message, value, item.repeated, False, attempt, deferred, first_id)
 
-    def _admit(self, item: QueuedDelivery, delivery: Delivery) -> bool:
+    def _must_wait(self, item: QueuedDelivery, delivery: Delivery) -> bool:
+        """For a person. One that has started is not asked about again: it may have taken effect."""
+        policies = self.policies
+        asks = not (item.starts or item.progress.deferred) and policies.needs_approval(delivery)
+        return asks and item.progress.approved != policies.version
+
+    def _admit(self, item: QueuedDelivery, *, held: bool) -> bool:
         """Whether the message may start. If not, its delivery has ended."""
-        message, calls, policies = item.message, self._dispatcher.calls, self.policies
+        message, calls = item.message, self._dispatcher.calls
         if calls.cancelling and calls.is_being_cancelled(message):
             self._cancel(item)
             return False
@@ -159,9 +170,7 @@ class Handler:
             failure = Failure(Cause.CANCELLED, "the caller had stopped waiting")
             self._finish(self._dispatcher.begin(), item, failure)
             return False
-        # One that has started is not asked about again: it may have taken effect.
-        asks = not (item.starts or item.progress.deferred) and policies.needs_approval(delivery)
-        if asks and item.progress.approved != policies.version:
+        if held:
             self._hold(item)
             return False
         if message.calls:
