@@ -50,7 +50,9 @@ async def prepare_module(params: Params, directory: Path, children: Children) ->
     except Invalid as error:
         raise error.under(params.code_key) from None
     return Module(
-        tools=tuple(Tool(f.name, f.description, f.parameters, f.read_only) for f in functions),
+        tools=tuple(
+            Tool(f.name, f.description, f.parameters, f.read_only, f.approval) for f in functions
+        ),
         program=program,
         functions={function.name: function for function in functions},
     )

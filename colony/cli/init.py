@@ -40,7 +40,8 @@ def command(directory: Path, starter: str, schemas: bool) -> None:
     if (STARTERS / starter / ENV_EXAMPLE).exists():
         click.echo(f"  Put your keys in {directory / '.env'}, then:")
     click.echo(f"  colony serve {shlex.quote(str(directory))} --watch")
-    click.echo('  colony ask "Hello"    # in a second terminal')
+    talk = "chat" if (STARTERS / starter / "main/chat").is_dir() else 'ask "Hello"'
+    click.echo(f"  colony {talk}    # in a second terminal")
 
 
 def write_starter(starter: str, directory: Path) -> None:

@@ -21,6 +21,7 @@ class Tool:
     description: str = ""
     parameters: JsonObject = field(factory=lambda: {"type": "object", "properties": {}})
     read_only: bool = False  # it changes nothing
+    approval: bool = False  # its cell holds each call for a person
 
     def to_json(self) -> JsonObject:
         return {

@@ -22,6 +22,7 @@ from colony.model.address import ROOT
 from colony.model.json import JsonObject
 from colony.model.node import Node
 from colony.model.structure import suggestion
+from colony.runtime.core.cell_types import CellTypes, configured_offers
 from colony.runtime.core.options import Options
 from colony.storage.tree import CELL_DB, peek
 from colony.testing.copying import configure, copy_colony
@@ -81,6 +82,20 @@ class Rig:
         if was_real:
             self._session.call(replace)
 
+    def offer(self, path: str, *tools: str) -> None:
+        """Name the tools of a scripted `mcp` or `subcolony`, which has no server to ask."""
+        node = self._cell(path)
+        if not self._scripts.covers(node) or configured_offers(CellTypes(), node).known:
+            raise ValueError(f"{node.address} is not scripted, or its config says what it offers")
+        self._scripts.tools[node.address] = tools
+
+        async def offer() -> None:
+            await self._session.quiet()
+            if context := self._scripts.contexts.get(node.address):
+                self._scripts.offer_tools(context)
+
+        self._session.call(offer)
+
     def send(
         self,
         to: str,
@@ -102,9 +117,14 @@ class Rig:
         return self._act(lambda: ingress.accept([message]))
 
     def emit(
-        self, path: str, body: str | JsonObject | None = None, *, hop: JsonObject | None = None
+        self,
+        path: str,
+        body: str | JsonObject | None = None,
+        *,
+        hop: JsonObject | None = None,
+        context: JsonObject | None = None,
     ) -> Trace:
-        """Have a scripted source, such as a `proxy`, start a trace."""
+        """Have a scripted source, such as a `chat`, start a trace. `context` is for its call."""
         __tracebackhide__ = True
         node = self._cell(path)
         source = self._options.cell_types[node.type].lifetime is Lifetime.LONG_RUNNING
@@ -113,9 +133,25 @@ class Rig:
 
         async def emit() -> None:
             await self._session.quiet()
-            await self._scripts.contexts[node.address].emit(Emission(hop or {}, _body(body)))
+            emission = Emission(hop or {}, _body(body))
+            await self._scripts.contexts[node.address].emit(emission, context=context)
 
         return self._act(emit)
+
+    @property
+    def approvals(self) -> list[JsonObject]:
+        """The calls that wait for a person, oldest first, as `colony approvals` lists them."""
+        return self._session.call(self._session.colony.held_calls.listed)
+
+    def approve(self, what: str) -> Trace:
+        """Start the oldest call that waits for a person. `what` is its tool, cell or id."""
+        __tracebackhide__ = True
+        return self._decide(what, "approve", "")
+
+    def reject(self, what: str, reason: str = "") -> Trace:
+        """Turn down the call that `approve` would start."""
+        __tracebackhide__ = True
+        return self._decide(what, "reject", reason)
 
     def apply(self, mutation: JsonObject, *, outcome: str = "committed") -> JsonObject:
         """Submit a mutation or a manifest, assert its outcome, and return its verdict."""
@@ -197,6 +233,15 @@ class Rig:
                 dict(zip((column[0] for column in cursor.get_description()), row, strict=True))
                 for row in cursor
             ]
+
+    def _decide(self, what: str, decision: str, reason: str) -> Trace:
+        __tracebackhide__ = True
+        waiting, calls = self.approvals, self._session.colony.held_calls
+        ids = [held["id"] for held in waiting if what in (held["tool"], held["path"], held["id"])]
+        if not ids:
+            names = ", ".join(held["tool"] or held["path"] for held in waiting) or "none"
+            raise self.trace.failure(f"no call of {what} waits for a person. Waiting: {names}")
+        return self._act(lambda: calls.decide(ids[0], decision, "the test", reason))
 
     def _cell(self, path: str) -> Node:
         cells = {a: n for a, n in self._session.colony.topology.nodes.items() if not n.is_hive}

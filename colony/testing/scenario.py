@@ -47,7 +47,9 @@ _REPLY = _closed(calls=_list(_CALL), text=_TEXT, error=_TEXT, hop=_OBJECT, body=
 }
 _ACTIONS = {
     "send": _closed(to=_TEXT, as_call={"type": "boolean"}, **_CONTENT, **_HEADERS),
-    "emit": _closed("from", **{"from": _TEXT}, hop=_OBJECT, **_CONTENT),
+    "emit": _closed("from", **{"from": _TEXT}, hop=_OBJECT, context=_OBJECT, **_CONTENT),
+    "approve": _TEXT,
+    "reject": _TEXT,
     "apply": {"type": ["object", "string"]},
     "advance": {
         "type": ["number", "string"],
@@ -60,6 +62,7 @@ _ACTIONS = {
 _STEP = _closed(
     name=_TEXT,
     script={"type": "object", "additionalProperties": _list(_REPLY)},
+    offer={"type": "object", "additionalProperties": _list(_TEXT)},
     expect=_list(_MATCH),
     path=_list(_TEXT),
     dead_letters=_list(_TEXT),
@@ -131,12 +134,20 @@ class Scenario:
         before = len(rig.trace.events)
         for path, replies in step.get("script", {}).items():
             rig.script(path, *map(_answer, replies))
+        for path, tools in step.get("offer", {}).items():
+            rig.offer(path, *tools)
         match step:
             case {"send": given}:
                 headers = {key: given[key] for key in (*_HEADERS, "as_call") if key in given}
                 rig.send(given.get("to", "/"), _body(given), **headers)
             case {"emit": given}:
-                rig.emit(given["from"], _body(given), hop=given.get("hop"))
+                rig.emit(
+                    given["from"], _body(given), hop=given.get("hop"), context=given.get("context")
+                )
+            case {"approve": what}:
+                rig.approve(what)
+            case {"reject": what}:
+                rig.reject(what)
             case {"advance": str(span)}:
                 rig.advance(float(span[:-1]) * _SECONDS[span[-1]])
             case {"advance": seconds}:
@@ -176,7 +187,8 @@ def _faults(keys: Json) -> list[tuple[list[str | int], str]]:
             faults.append((at, error.message))
     for number, step in enumerate([] if faults else keys["steps"]):
         actions = [action for action in _ACTIONS if action in step]
-        if len(actions) > 1 or not (actions or step.keys() - {"name"} == {"script"}):
+        given = step.keys() - {"name"}
+        if len(actions) > 1 or not (actions or (given and given <= {"script", "offer"})):
             faults.append((["steps", number], f"give exactly one of {', '.join(_ACTIONS)}"))
     return faults
 

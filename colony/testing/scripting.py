@@ -9,17 +9,18 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from typing import Any, cast
 
+import trio
 from attrs import define, field, frozen
 
-from colony.cell import Cell, CellContext, Delivery, Emission, Replay
+from colony.cell import Cell, Delivery, Emission, Offers, Replay, Tool
 from colony.model.node import Node
-from colony.runtime.core.cell_types import CellTypes, declaration
+from colony.runtime.core.cell_types import CellTypes, configured_offers, declaration
 from colony.runtime.supervision.cell_context import Context
 from colony.testing.replies import Answer, resolve
 from colony.testing.trace import Seen
 
 # These only deliver what they are sent, so they need no reply.
-CHANNELS = frozenset({"proxy", "voice", "webhook"})
+CHANNELS = frozenset({"proxy", "voice", "webhook", "chat"})
 # These reach outside the temporary copy.
 OUTSIDE = CHANNELS | {
     *("llm", "web_fetch", "web_search", "mcp", "harness", "subcolony"),
@@ -38,7 +39,8 @@ class Scripts:
     live: Collection[str]
     isolate: bool = False  # what a cell's type declares decides, and not `OUTSIDE`
     by_address: dict[str, Script] = field(factory=dict)
-    contexts: dict[str, CellContext] = field(factory=dict)  # of the scripted cells that have run
+    contexts: dict[str, Context] = field(factory=dict)  # of the scripted cells that have run
+    tools: dict[str, Sequence[str]] = field(factory=dict)  # of cells that would ask a server
     problems: list[str] = field(factory=list)
 
     def cell_types(self) -> dict[str, type[Cell[Any]]]:
@@ -52,9 +54,14 @@ class Scripts:
         is_live = any(path in self.live for path in (address, *address.ancestors()))
         return address in self.by_address or (outside and not is_live)
 
+    def offer_tools(self, context: Context) -> None:
+        """Say what only the real cell could have found out, so that no caller waits for it."""
+        if not (context.prepared or configured_offers(CellTypes(), context.node).known):
+            context.offer(Offers(tools=tuple(map(Tool, self.tools.get(context.address, ())))))
+
     def answer(self, seen: Seen, cell_type: str) -> list[Emission]:
         if cell_type == "llm" and "messages" not in seen.body:
-            return []  # An update of `system` or `params` calls no model.
+            return []  # An update calls no model, and no vectors are made up.
         script = self.by_address.get(seen.to)
         if script is None or not script.replies:
             if cell_type not in CHANNELS:
@@ -94,6 +101,15 @@ class _Switch:
 
 class _Scripted(Cell[_Switch]):
     replay = Replay.REPEAT
+    context: Context
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        self.params.scripts.offer_tools(self.context)
+        task_status.started()
+
+    def needs_approval(self, delivery: Delivery) -> bool:
+        name, prepared = delivery.message.hop.get("tool_name"), self.context.prepared
+        return any(tool.approval and tool.name == name for tool in (prepared or Offers()).tools)
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
         message = delivery.message
