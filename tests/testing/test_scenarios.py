@@ -31,7 +31,7 @@ def play(tmp_path, monkeypatch):
 
 
 def test_the_manuals_scenario_passes_as_windows_saves_it(play):
-    text = MANUAL.split("```yaml\n")[1].split("```")[0]
+    text = MANUAL.split("```yaml\n")[2].split("```")[0]
     result = play("\ufeff" + text.replace("\n", "\r\n"))
     assert result.exit_code == 0, result.output
     assert result.output.count("ok  ") == 3
