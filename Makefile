@@ -5,9 +5,10 @@ INSTALL ?= $(BIN)/pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint constraints.txt
 KILLS ?= 1000
 SEED ?= 1
+FUZZ_SECONDS ?= 1200
 BENCHMARKS := $(filter-out __init__ measuring recall,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: run test lint format docs pins wheel bench bench-all faults cluster test-model test-voice test-embed
+.PHONY: run test lint format docs pins wheel bench bench-all faults fuzz cluster test-model test-voice test-embed
 
 run: $(VENV)/.base  ## start a colony, send it traffic and rewire it
 	@$(BIN)/colony demo
@@ -49,6 +50,10 @@ bench-all: bench $(VENV)/.dev  ## every benchmark; fails at the end if one misse
 
 faults: $(VENV)/.dev  ## kill the daemon at random under traffic and mutations
 	$(BIN)/python -m tests.faults.kills --kills $(KILLS) --seed $(SEED)
+
+fuzz: $(VENV)/.dev  ## coverage-guided fuzzing of the parsers; TARGETS picks some
+	$(PINNED) atheris
+	$(BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS) $(TARGETS)
 
 cluster: $(VENV)/.base  ## three colonies and a NATS server on loopback
 	@$(PINNED) --editable '.[nats]'

@@ -47,8 +47,13 @@ class Reader:
 
     def feed(self, piece: bytes) -> None:
         if self._streamed is None:
-            if not (piece := piece.removeprefix(codecs.BOM_UTF8).lstrip()):
+            # Wait for a whole byte-order mark, and for something after it.
+            start = bytes(self._unread + piece)
+            piece = start.removeprefix(codecs.BOM_UTF8).lstrip()
+            if not piece or codecs.BOM_UTF8.startswith(start):
+                self._unread = bytearray(start[: len(codecs.BOM_UTF8)])
                 return
+            self._unread = bytearray()
             self._streamed = not piece.startswith((b"{", b"["))
         if not self._any_event:
             self._opening += piece[: _OPENING_BYTES - len(self._opening)]

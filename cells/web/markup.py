@@ -58,7 +58,9 @@ class _Writer:
         while token := _TOKEN.search(html, at):
             self._out.append(html[at : token.start()])
             at, name = token.end(), (token["name"] or "").lower()
-            if token["cut"] is not None or token["rest"] is not None or name == "plaintext":
+            unfinished = token["cut"] is not None or token["rest"] is not None
+            # The end tag for a name that holds the children's place would repeat that place.
+            if unfinished or name == "plaintext" or _CHILDREN in name:
                 self._out.append(escape(token[0]))
             elif not name:
                 self._out.append(token[0] if token["open_comment"] is None else f"{token[0]}-->")

@@ -184,6 +184,8 @@ def _read_node(
     faults: list[Violation] = []
     top = Reader(document, "", faults)
     dormant = top.choice("birth", ("active", "inactive"), "active") == "inactive"
+    if document.get("cell") is None:
+        top.fault("cell", 'is required, like {"type": "hive"}')
     origin = top.child("cell").get("moved_from", str)
     top.child("params")
     source.faults_in(file, faults)
