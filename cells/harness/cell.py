@@ -20,6 +20,7 @@ from colony.cell import (
     Invalid,
     JsonObject,
     Lifetime,
+    Message,
     Offers,
     Power,
     QueryTimeout,
@@ -130,7 +131,7 @@ class HarnessCell(Cell[Params]):
                 call = _read_call(*named_call(calls[-1]))
             if isinstance(call, Answer) and delivery.message.role is Role.AGENT:
                 raise CellError("invalid_input", "an agent cannot answer a permission prompt")
-            text = dumps(await self._perform(call, caller))
+            text = dumps(await self._perform(call, caller, delivery.message))
             hop = {"harness_event": "accepted", "task_id": call.task_id}
         except CellError as error:
             hop, text = {"harness_event": "error", "error_code": error.code}, error.text
@@ -138,10 +139,10 @@ class HarnessCell(Cell[Params]):
             hop, text = {"harness_event": "error", "error_code": "query_timeout"}, str(error)
         return [Emission(hop, {"messages": [result_turn(text, call_id)]})]
 
-    async def _perform(self, call: About, caller: Caller | None) -> JsonObject:
+    async def _perform(self, call: About, caller: Caller | None, request: Message) -> JsonObject:
         match call:
             case Start():
-                await self._start(call, caller)
+                await self._start(call, caller, request)
             case Answer():
                 await self._running(call.task_id).answer(call)
             case Cancel():
@@ -152,7 +153,7 @@ class HarnessCell(Cell[Params]):
                 raise CellError("invalid_input", f"there is no task '{call.task_id}'")
         return {"task_id": call.task_id}
 
-    async def _start(self, start: Start, caller: Caller | None) -> None:
+    async def _start(self, start: Start, caller: Caller | None, request: Message) -> None:
         if self._task:
             # With the id, one conversation could read or cancel the task of another.
             which = "another task" if caller else f"the task '{self._task.id}'"
@@ -161,14 +162,14 @@ class HarnessCell(Cell[Params]):
         workspace = await trio.to_thread.run_sync(_workspace, root, start.workspace)
         if await self._find(start.task_id):
             raise CellError("invalid_input", f"the task id '{start.task_id}' has been used")
-        if refusal := await self.context.budget.reserve():
+        if refusal := await self.context.budget.reserve(request):
             raise CellError("budget_exceeded", refusal)
         now = self.context.now()
         await self.context.db.write(
             lambda c: ledger.begin(c, start.task_id, str(workspace), now, caller),
             timeout_ms=self.params.query_timeout_ms,
         )
-        self._task = Task(start, workspace, self.params, self.context, called=bool(caller))
+        self._task = Task(start, workspace, self.params, self.context, request, called=bool(caller))
         self._nursery.start_soon(self._see_through, self._task)
 
     async def _cancel(self, cancel: Cancel) -> None:

@@ -18,6 +18,7 @@ from colony.cell import (
     Emission,
     Json,
     JsonObject,
+    Message,
     Stopwatch,
     dumps,
     redact,
@@ -35,9 +36,17 @@ class Task:
     _child: Child
 
     def __init__(
-        self, start: Start, workspace: Path, params: Params, context: CellContext, *, called: bool
+        self,
+        start: Start,
+        workspace: Path,
+        params: Params,
+        context: CellContext,
+        request: Message,
+        *,
+        called: bool,
     ) -> None:
         self._called = called
+        self._request = request
         self.id = start.task_id
         self._launch = claude_code.launch(params, start)
         self._workspace = workspace
@@ -176,7 +185,7 @@ class Task:
         added = added_cost(self._session_cost, total)
         self._cost = (self._cost or 0) + added
         if added:
-            await self._context.budget.charge(added)
+            await self._context.budget.charge(added, self._request)
             self._session_cost = total
             if session := self._session_id:
                 await self._context.db.write(lambda c: ledger.note_cost(c, session, total))

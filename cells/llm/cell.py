@@ -157,7 +157,9 @@ class LlmCell(Cell[Params]):
         body, credential, key = delivery.body, self._credential, None
         secrets = [*self.params.secrets, *filter(None, [credential.key])]
         started_at = int(self.context.now() * 1000)
-        report = Report(self.params.provider, started_at, secrets, delivery.is_call)
+        report = Report(
+            delivery.message, self.params.provider, started_at, secrets, delivery.is_call
+        )
         try:
             if "sealed" in body:
                 credential.unseal(body["sealed"])
@@ -234,6 +236,8 @@ class LlmCell(Cell[Params]):
         params, context = job.params, self.context
         if not params.model:
             raise bad_input("this llm serves only embeddings; give it a model")
+        if params.model != context.raw_params.get("model"):
+            report.origin["requested_model"] = params.model
         tokens = Tokens(context, delivery, report.secrets, publishes=params.stream)
         prompt = await self._prompt(delivery, job)
         answer = await self._client.answer(params, key, prompt, tokens, report)

@@ -67,7 +67,7 @@ class Client:
         requests = embeddings.requests(params, texts)
         report.origin["model"] = params.embedding_model
         for request in requests:
-            await self._reserve()
+            await self._reserve(report)
             document = await self._send(params, key, embeddings.PATH, orjson.dumps(request), report)
             await self._charge(document, params, report)
             vectors += embeddings.vectors(document, len(request["input"]))
@@ -79,7 +79,7 @@ class Client:
         learned = _learned(self._context.id, params.endpoint, params.model)
         adapted, path = set(learned), dialect_of(params).PATH
         request = _encode(params, prompt, adapted, tokens.wanted)
-        await self._reserve()  # once, since a refused request is free
+        await self._reserve(report)  # once, since a refused request is free
         while True:
             try:
                 document = await self._send(params, key, path, request, report, tokens.add)
@@ -117,8 +117,8 @@ class Client:
         self.pace.answered()
         return document
 
-    async def _reserve(self) -> None:
-        if refusal := await self._context.budget.reserve():
+    async def _reserve(self, report: Report) -> None:
+        if refusal := await self._context.budget.reserve(report.request):
             raise Failure("budget_exceeded", "wire", refusal)
 
     async def _charge(self, document: JsonObject, params: Params, report: Report) -> None:
@@ -127,4 +127,4 @@ class Client:
         for name, amount in used.items():
             report.usage[name] = report.usage.get(name, 0) + amount
         if cost := used.get("cost"):
-            await self._context.budget.charge(cost)
+            await self._context.budget.charge(cost, report.request)

@@ -6,7 +6,7 @@ from attrs import Factory, define
 
 from cells.llm.failures import Failure
 from cells.llm.tokens import hide
-from colony.cell import Emission, Json, JsonObject, Stopwatch
+from colony.cell import Emission, Json, JsonObject, Message, Stopwatch
 
 # Over a plain edge these are only the `kind`, since edges may test for the older codes.
 _CODES_OF_CALLS = ("context_length_exceeded", "content_filter", "quota_exhausted")
@@ -16,12 +16,13 @@ _CODES_OF_CALLS = ("context_length_exceeded", "content_filter", "quota_exhausted
 class Report:
     """What is known about one message, whichever way it ends."""
 
+    request: Message
     provider: str
     started_at: int
     secrets: list[str]
     is_call: bool
     returned_turns: list[Json] = Factory(list)  # an error carries them on, for a failover
-    origin: JsonObject = Factory(dict)  # model and response_id
+    origin: JsonObject = Factory(dict)  # model, response_id and requested_model
     usage: JsonObject = Factory(dict)
     has_streamed: bool = False  # the caller has seen text, which another try would repeat
     stopwatch: Stopwatch = Factory(Stopwatch)

@@ -14,7 +14,7 @@ from colony.cell.delivery import Delivery
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.json import JsonObject
-from colony.model.message import Emission
+from colony.model.message import Emission, Message
 from colony.model.offers import Available, Offers
 from colony.model.redaction import Secrets
 
@@ -46,12 +46,15 @@ class Mount:
 
 
 class Budget(Protocol):
-    """The colony's cap on model calls and their cost."""
+    """The colony's caps on model calls and their cost.
 
-    async def reserve(self) -> str | None:
+    `message` is the one that the call is made for. Without it, `budget.per` does not apply.
+    """
+
+    async def reserve(self, message: Message | None = None) -> str | None:
         """Count one call that is about to be made, or return why it may not be."""
 
-    async def charge(self, cost: float) -> None:
+    async def charge(self, cost: float, message: Message | None = None) -> None:
         """Add the cost that a provider reported."""
 
 

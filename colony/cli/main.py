@@ -30,6 +30,7 @@ COMMANDS = {
     "tail": "Follow what happens, live.",
     "explain": "Say which edges fire for given headers, and why.",
     "conversations": "Search, read, cancel or erase conversations.",
+    "ledger": "Show model calls and their cost, by model or by person.",
     "dead-letters": "List the messages that died.",
     "redrive": "Send dead letters on from where they died.",
     "pause": "Make the mail of a cell or hive wait.",

@@ -224,7 +224,7 @@ def _spans(colony: Colony) -> AbstractAsyncContextManager[None]:
         from colony.surface.spans import export_spans
     except ImportError:
         raise click.ClickException("--otel needs Colony installed with the extra 'otel'.") from None
-    return export_spans(colony.dispatcher.traffic, colony.dispatcher.finished)
+    return export_spans(colony.dispatcher)
 
 
 async def _heed(signals: AsyncIterator[int], stop: trio.Event, draining: trio.CancelScope) -> None:

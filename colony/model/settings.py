@@ -45,12 +45,22 @@ class GateSettings:
 
 
 @frozen
+class PerBudget:
+    closed: ClassVar[bool] = True
+
+    by: str  # CEL
+    max_llm_calls: int | None = _number(None, 0)
+    max_cost: float | None = _number(None, 0)
+
+
+@frozen
 class BudgetSettings:
     closed: ClassVar[bool] = True
 
     max_llm_calls: int | None = _number(None, 0)
     max_cost: float | None = _number(None, 0)
     period_seconds: float = _number(86_400, 1)
+    per: PerBudget | None = None
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""What can be said of an edge without any traffic."""
+"""What can be said of an edge or an expression without any traffic."""
 
 from collections.abc import Mapping
 
@@ -6,8 +6,10 @@ from colony.cel import CelError, CelSyntaxError, compile_expression
 from colony.cel.budget import charge
 from colony.model.edge import Edge
 from colony.model.edge_spec import EdgeSpec
+from colony.model.faults import Faults
 from colony.model.json import JsonObject
 from colony.model.node import Config
+from colony.model.settings import Settings, parse_settings
 from colony.model.violation import Violation
 from colony.routing.edges import Fired, OutEdges
 
@@ -30,15 +32,29 @@ def expression_faults(config: Config) -> list[Violation]:
     faults = []
     for key, text in (("order_by", config.order_by), ("approve", config.approve)):
         charge(CHARACTER_STEPS * len(text or ""))
-        try:
-            flaws = [] if text is None else list(compile_expression(text).flaws)
-        except CelSyntaxError as error:
-            flaws = [str(error)]
-        if flaws:
+        if text is not None and (flaws := _flaws(text)):
             # A flaw quotes a part of the text, which may then be a part of a value from `.env`.
             cause = f": {flaws[0]}" if text == config.document["cell"][key] else ""
             faults.append(Violation("schema", f"/cell/{key}", f"not valid CEL{cause}"))
     return faults
+
+
+def checked_settings(document: JsonObject) -> Settings:
+    """`parse_settings`, which also raises `Faults` for a `budget.per` that could not work."""
+    settings = parse_settings(document)
+    if per := settings.budget and settings.budget.per:
+        if flaws := _flaws(per.by):
+            raise Faults([Violation("schema", "/budget/per/by", f"not valid CEL: {flaws[0]}")])
+        if per.max_llm_calls is None and per.max_cost is None:
+            raise Faults([Violation("schema", "/budget/per", "needs max_llm_calls or max_cost")])
+    return settings
+
+
+def _flaws(text: str) -> list[str]:
+    try:
+        return list(compile_expression(text).flaws)
+    except CelSyntaxError as error:
+        return [str(error)]
 
 
 def route_expression(edge: Edge) -> str | None:

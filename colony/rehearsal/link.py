@@ -7,6 +7,7 @@ import trio
 from trio.lowlevel import FdStream
 
 from colony.model.json import Json
+from colony.model.message import Message
 from colony.process.json_lines import JsonLines
 
 
@@ -43,7 +44,10 @@ class Link:
 
 
 class Spending:
-    """The `Budget` of the cells that really run: the rehearsal's cap, then the live colony's."""
+    """The `Budget` of the cells that really run: the rehearsal's cap, then the live colony's.
+
+    The people whose turns are replayed did not ask for it, so `budget.per` is left out.
+    """
 
     def __init__(self, link: Link, cap: int) -> None:
         self.model_calls = 0
@@ -57,11 +61,11 @@ class Spending:
         self.model_calls += allowed
         return allowed
 
-    async def reserve(self) -> str | None:
+    async def reserve(self, message: Message | None = None) -> str | None:
         refusal: str | None = await self._link.ask("reserve")
         self.model_calls -= refusal is not None
         return refusal
 
-    async def charge(self, cost: float) -> None:
+    async def charge(self, cost: float, message: Message | None = None) -> None:
         self.cost += cost
         await self._link.ask("charge", cost=cost)

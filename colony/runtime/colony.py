@@ -38,7 +38,7 @@ from colony.runtime.disk import boot
 from colony.runtime.gate.approvals import HeldMutations
 from colony.runtime.gate.keeper import Gatekeeper
 from colony.runtime.gate.ledger_sync import LedgerSync
-from colony.runtime.gate.spending import Cap, NoCap
+from colony.runtime.gate.spending import budget_of
 from colony.runtime.gate.watches import Watches
 from colony.runtime.rehearsing.rehearsals import Rehearsals
 from colony.runtime.rewiring.deploys import Deploys
@@ -80,7 +80,7 @@ class Colony:
         self.dead_letters = DeadLetters(services, dispatcher)
         self.mounts = Mounts()
         self.ledger_sync = ledger_sync = LedgerSync(services, lambda: dispatcher.topology)
-        budget = Cap(ledger_sync, self.events) if settings.budget else NoCap()
+        budget = budget_of(services, ledger_sync)
         environment = Environment(services, dispatcher, self.ingress, self.mounts, budget, offers)
         self.environment = environment
         self.supervisors = supervisors = Supervisors(environment, booted.failed, recovered.paused)

@@ -104,6 +104,7 @@ def delete(
     finished = "seq NOT IN (SELECT seq FROM deliveries)"
     logged = deleted("message_log", f"{_doomed(_LOGGED)} AND {finished}", "body_payload")
     dead = deleted("dead_letters", _doomed(_STORED), "message_json ->> 'body_payload'")
+    deleted("unlogged_usage", _covered(_LOGGED) + f" OR {_doomed(_LOGGED)}", "''")
     return {
         "turns": len(deleted("turns", f"channel IN {_CHANNELS}", "''")),
         "messages": len(logged),

@@ -38,6 +38,10 @@ def delete_keys(connection: apsw.Connection, cutoff: int) -> None:
     connection.execute("DELETE FROM used_keys WHERE created_at < ?", (cutoff,))
 
 
+def delete_usage(connection: apsw.Connection, cutoff: int) -> None:
+    connection.execute("DELETE FROM unlogged_usage WHERE created_at < ?", (cutoff,))
+
+
 def delete_blobs(connection: apsw.Connection, blobs: BlobStore, cutoff: int) -> int:
     """Those written before `cutoff` that no remaining message names, even through another blob."""
     files = (path for path in blobs.folder.glob("*") if path.stat().st_mtime < cutoff)

@@ -10,9 +10,10 @@ from colony.model.address import ROOT, Address
 from colony.model.faults import Faults, parse_object
 from colony.model.json import JsonObject
 from colony.model.script_file import inline_script, naming_files
-from colony.model.settings import Settings, parse_settings
+from colony.model.settings import Settings
 from colony.model.template import CONFIG
 from colony.mutation.facts import Folder
+from colony.mutation.probes import checked_settings
 from colony.storage.layout import Layout, is_skipped
 from colony.storage.problems import Problem, Problems, in_file, unreadable
 
@@ -94,7 +95,7 @@ def read_settings(layout: Layout) -> Settings:
     if not os.path.lexists(layout.settings):
         return Settings()
     try:
-        return parse_settings(read_document(layout.settings, layout.settings.name))
+        return checked_settings(read_document(layout.settings, layout.settings.name))
     except Faults as error:
         raise Problems(in_file(layout.settings.name, error.violations)) from None
 

@@ -69,7 +69,8 @@ def _parameter(param: Param, place: str) -> JsonObject:
     lowest, highest = param.within or (None, None)
     details = {
         "default": param.default,
-        "enum": list(param.choices) or None,
+        "enum": None if param.or_key_of else list(param.choices) or None,
+        "pattern": param.pattern if param.or_key_of else None,
         "maxLength": param.max_length,
         "minimum": lowest,
         "maximum": highest,

@@ -181,7 +181,7 @@ async def test_spans_follow_a_trace_and_hold_no_text(tmp_path, monkeypatch):
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         async with (
             boot_probe(tmp_path) as colony,
-            export_spans(colony.runtime.dispatcher.traffic, colony.runtime.dispatcher.finished),
+            export_spans(colony.runtime.dispatcher),
         ):
             heard = await colony.call(says("private"), context={"user": "private"})
             await colony.send(says("private"), "/nowhere")

@@ -16,7 +16,6 @@ from colony.model.hive_params import read_graph
 from colony.model.json import Json, JsonObject
 from colony.model.node import HIVE
 from colony.model.script_file import inline_script
-from colony.model.settings import parse_settings
 from colony.model.substitution import env_tokens, substitute
 from colony.model.template import CONFIG, MANIFEST, Template
 from colony.model.violation import Violation
@@ -34,6 +33,7 @@ from colony.mutation.instance import MAX_NEW_NODES
 from colony.mutation.markers import grow_marker
 from colony.mutation.names import lineage, name_fault
 from colony.mutation.plan import Refusal
+from colony.mutation.probes import checked_settings
 
 
 @define
@@ -112,7 +112,7 @@ def read_source(files: Mapping[str, bytes], facts: Facts) -> Source:
     source = Source(top_files={name: files[name] for name in TOP_FILES if name in files})
     if SETTINGS in files:
         try:
-            parse_settings(parse_object(files[SETTINGS]))
+            checked_settings(parse_object(files[SETTINGS]))
         except Faults as error:
             source.faults_in(SETTINGS, error.violations)
     _read_templates(source, files)

@@ -189,6 +189,8 @@ LEDGER = (
         "string",
         "Adds `by_<this>`.",
         choices=("model", "path", "error_code", "trace_id"),
+        or_key_of="context",
+        max_length=256,
     ),
     TAG,
     Param("scan_budget", "integer", "Rows to read per table.", 50_000, (1, 200_000)),

@@ -40,14 +40,21 @@ class Param:
     choices: tuple[str, ...] = ()
     max_length: int | None = None
     in_message: str | None = None  # its name in a cell's query, where that differs
+    or_key_of: str | None = None  # beside the choices, it takes `<this>.KEY`
+
+    @property
+    def pattern(self) -> str:
+        keys = [rf"{self.or_key_of}\..+"] if self.or_key_of else []
+        return f"^({'|'.join([*map(re.escape, self.choices), *keys])})$"
 
     def check(self, value: Json, name: str) -> Json:
         if value is None:
             return self.default
         if not (is_uuid(value) if self.kind == "uuid" else type(value) in _TYPES[self.kind]):
             raise BadQuery(f"{name}: expected {_EXPECTED[self.kind]}")
-        if self.choices and value not in self.choices:
-            raise BadQuery(f"{name}: expected one of {', '.join(self.choices)}")
+        if self.choices and not re.fullmatch(self.pattern, value):
+            keys = f", {self.or_key_of}.KEY" if self.or_key_of else ""
+            raise BadQuery(f"{name}: expected one of {', '.join(self.choices)}{keys}")
         if self.max_length and len(value) > self.max_length:
             raise BadQuery(f"{name}: may have {self.max_length} characters")
         if self.within and not self.within[0] <= value <= self.within[1]:

@@ -38,6 +38,7 @@ async def trim(services: Services, traces: Traces, backup_lock: trio.Lock) -> No
         return
     cutoff, position, hops = int(max(0, now - days * DAY)), (0, 0), 0
     await journal.write(partial(history.delete_refusals, cutoff=cutoff))
+    await journal.write(partial(retention.delete_usage, cutoff=cutoff))
     while rows := await journal.read(partial(retention.old_rows, cutoff=cutoff, after=position)):
         position = rows[-1][:2]
         seqs = [seq for _, seq, trace, live in rows if not (live or traces.is_open(trace))]

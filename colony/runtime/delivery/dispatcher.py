@@ -28,7 +28,7 @@ from colony.runtime.delivery.states import QueuedDelivery
 from colony.runtime.delivery.traces import Traces
 from colony.runtime.delivery.transaction import Outputs, Transaction
 from colony.runtime.delivery.waiting import RequestQueues, SlotQueues, WaitingRows
-from colony.storage import deferred, mail
+from colony.storage import deferred, mail, usage
 from colony.storage.deferred import Deferred
 from colony.storage.journal import JournalUnavailable
 from colony.storage.mail import FRESH, Progress
@@ -138,6 +138,8 @@ class Dispatcher:
                 routed.dead.append(DeadLetter(Cause.SLOT_PARK_OVERFLOW, message.sender, message))
         for edge, error in routed.faults:
             log.warning("edge_skipped", source=edge.source, target=edge.target, cause=str(error))
+        if routed.emitted and not routed.hops:
+            _keep_usage(transaction, routed.emitted, routed.dead)
         transaction.report(routed, redacted=secret is not None)
         for answer in routed.answers:
             self.give_back(transaction, answer, emitted)
@@ -183,8 +185,9 @@ class Dispatcher:
         call = answer.calls[-1]
         if not call.late and calls.is_closed(call):
             if not notice:
-                dead = DeadLetter(Cause.ALREADY_ANSWERED, answer.sender, answer)
-                transaction.dead_letter(dead)
+                routed = Routed(emitted)
+                routed.dead.append(DeadLetter(Cause.ALREADY_ANSWERED, answer.sender, answer))
+                self.record(transaction, routed)
             return
         if not (notice or call.late):
             calls.close(transaction, call)
@@ -329,6 +332,12 @@ class Dispatcher:
         transaction.log(self.last_seq, message, mail.headers_json(message), _own_headers(routed))
         transaction.report(routed)
         return message
+
+
+def _keep_usage(transaction: Transaction, emitted: Message, dead: Sequence[DeadLetter]) -> None:
+    """For an emission that got no row in the log. The ledger reads a `no_route` letter itself."""
+    if usage.is_call(emitted.hop) and all(d.cause is not Cause.NO_ROUTE for d in dead):
+        transaction.write(partial(usage.insert_unlogged, emission=emitted))
 
 
 def _own_headers(routed: Routed) -> str | None:
