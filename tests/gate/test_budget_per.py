@@ -5,8 +5,8 @@ import trio
 
 from colony.model.json import dumps
 from colony.runtime.admin.retention import trim
-from colony.storage import erasing, usage
 from colony.runtime.disk.boot import BootError
+from colony.storage import erasing, usage
 from tests.kernel.builders import Clock
 from tests.support.colony import boot
 from tests.support.openai_server import Reply, calls, openai_server
@@ -97,7 +97,9 @@ async def test_a_sub_agents_calls_count_for_the_person(tmp_path):
         pairs = (("cell", "helper"), ("cell", "model"), ("helper", "model"))
         edges = [edge(f"./{a}", f"./{b}", call=True) for a, b in pairs]
         nodes = {
-            "/": hive(edge(".", "./cell"), edge("./cell", "./sink", "has(hop.finish_reason)"), *edges),
+            "/": hive(
+                edge(".", "./cell"), edge("./cell", "./sink", "has(hop.finish_reason)"), *edges
+            ),
             "/cell": cell("agent", {"instructions": "Lead."}),
             "/helper": cell("agent", {"instructions": "Dig.", "description": "Digs."}),
             "/model": cell("llm", model.params()),
