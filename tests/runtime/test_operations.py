@@ -165,6 +165,32 @@ def test_watchdog_names_where_the_loop_is_stuck(action, code):
     assert "stuck_here" in result.stdout
 
 
+STARVED = """
+import hashlib, os, threading, time, trio
+from colony.model.settings import Settings
+from colony.runtime.admin.watchdog import watchdog
+
+def work(seconds):
+    block, end = bytes(100_000), time.thread_time() + seconds
+    while time.thread_time() < end:
+        hashlib.sha256(block)
+
+async def main():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    threading.Thread(target=work, args=[60], daemon=True).start()
+    with watchdog(Settings(watchdog_threshold=1, watchdog_period_ms=50)):
+        os.nice(10)  # On Linux, this thread alone now gets a tenth of the CPU.
+        work(0.1)
+
+trio.run(main)
+"""
+
+
+def test_watchdog_spares_a_loop_that_only_waits_for_a_cpu():
+    result = subprocess.run([sys.executable, "-c", STARVED], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
 def test_watchdog_gets_its_line_into_the_log_before_it_exits():
     logged = STUCK.replace(
         "trio.run(stuck_here)",

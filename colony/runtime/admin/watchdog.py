@@ -1,7 +1,8 @@
 """Noticing that the event loop is stuck, from a thread of its own.
 
 It counts its own ticks rather than seconds. While the whole process is suspended or starved it
-does not tick either, so a slow host is never mistaken for a stuck loop.
+does not tick either. The time that the loop's thread waits for a CPU is taken off too, because on
+a busy host a thread that mostly sleeps gets its turn long before one that works.
 """
 
 import os
@@ -11,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import structlog
 import trio
@@ -36,7 +38,7 @@ def watchdog(
         progress,
         last_act,
         trio.lowlevel.current_trio_token(),
-        threading.get_ident(),
+        threading.current_thread(),
         stop,
     )
     thread = threading.Thread(target=_watch, args=watching, name="watchdog", daemon=True)
@@ -53,11 +55,12 @@ def _watch(
     progress: Callable[[], int],
     last_act: Callable[[], object],
     token: trio.lowlevel.TrioToken,
-    loop: int,
+    loop: threading.Thread,
     stop: threading.Event,
 ) -> None:
     tick = settings.watchdog_threshold * settings.watchdog_period_ms / 1000
     answered, missed, done = threading.Event(), 0, progress()
+    starved, tripped = 0.0, False
     answered.set()
     while not stop.wait(tick):
         if answered.is_set():
@@ -67,8 +70,11 @@ def _watch(
             continue
         before, done = done, progress()
         missed = missed + 1 if done == before else 0
-        if missed == TICKS_TO_TRIP:
-            frames = "".join(traceback.format_stack(sys._current_frames()[loop], limit=12))
+        if missed <= 1:
+            starved, tripped = _seconds_starved(loop), False
+        elif not tripped and missed - (_seconds_starved(loop) - starved) // tick >= TICKS_TO_TRIP:
+            tripped, frame = True, sys._current_frames()[loop.ident or 0]
+            frames = "".join(traceback.format_stack(frame, limit=12))
             action = settings.watchdog_on_trip
             log.error("watchdog_tripped", seconds=tick * missed, action=action, frames=frames)
             if action == "exit":
@@ -77,3 +83,13 @@ def _watch(
                 time.sleep(_LOG_SECONDS)
                 # As good as kill -9, which loses nothing. A stuck loop could not drain anyway.
                 os._exit(EXIT_CODE)
+
+
+def _seconds_starved(thread: threading.Thread) -> float:
+    """How long it has been ready to run with no CPU free. Only Linux says."""
+    try:
+        return (
+            int(Path(f"/proc/self/task/{thread.native_id}/schedstat").read_text().split()[1]) / 1e9
+        )
+    except OSError:
+        return 0.0
