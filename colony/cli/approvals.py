@@ -6,12 +6,15 @@ from collections.abc import Iterator
 import click
 
 from colony.cli.client import Client, Document, with_client
+from colony.cli.rehearsals import report_lines
 from colony.cli.render import brief, printable, when, whole
 from colony.cli.verdicts import verdict_lines
 
 
 @click.command("approvals")
-@click.option("--full", is_flag=True, help="Also print each mutation as it was sent.")
+@click.option(
+    "--full", is_flag=True, help="Also print each mutation as sent, and all its rehearsed turns."
+)
 @with_client
 def command(client: Client, full: bool) -> None:
     """List the calls and mutations that wait for a person, with what each would do."""
@@ -52,5 +55,9 @@ def held_lines(held: Document, full: bool = False) -> Iterator[str]:
             yield f"  {key.replace('_', ' ')}: {brief(held[key], 300)}"
     yield click.style(f"  held because: {whole(gate['reason'])}", fg="yellow")
     yield from (f"  {line}" for line in verdict_lines(held["plan"]))
+    if report := held.get("rehearsal"):
+        yield f"  Rehearsed on graph version {report['graph_version']}:"
+        shown = len(report["examples"]) if full else 1
+        yield from (f"    {line}".rstrip() for line in report_lines(report, shown))
     if full:
         yield from _document_lines(held["mutation"])

@@ -42,6 +42,7 @@ class GateSettings:
     watch_seconds: float = _number(60, 0)
     watch_min_messages: int = _number(5, 0)
     auto_undo: bool = False
+    rehearse: int = _number(0, 0, 10_000)
 
 
 @frozen

@@ -89,7 +89,9 @@ class Colony:
         self.scorer = Scorer(services, self.ingress, self.traces)
         self.rehearsals = Rehearsals(services, dispatcher, rewirer, offers, budget)
         watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync)
-        rewirer.gate = self.gate = Gatekeeper(services, dispatcher, ledger_sync, watches)
+        rewirer.gate = self.gate = Gatekeeper(
+            services, dispatcher, ledger_sync, watches, self.rehearsals, self.scorer
+        )
         self.held_mutations = HeldMutations(services, dispatcher, rewirer, self.gate)
         self.status = StatusReport(services, dispatcher, supervisors, self.outlet)
         self.queries = Queries(services, self.status, rewirer)

@@ -1,8 +1,11 @@
 """The rows of `gate_cases`. A case is JSON text here; the gate gives it meaning."""
 
+from collections.abc import Collection
 from typing import Any
 
 import apsw
+
+from colony.model.json import dumps
 
 
 def put(connection: apsw.Connection, case_id: str, status: str, pending: bool, text: str) -> None:
@@ -48,6 +51,24 @@ def mark_signed(connection: apsw.Connection, stored: list[str]) -> None:
     connection.executemany(
         "UPDATE gate_cases SET unsigned = 0 WHERE id = ?1 ->> 'id' AND case_json = ?1",
         [(text,) for text in stored],
+    )
+
+
+def quotes(connection: apsw.Connection, channels: Collection[str]) -> bool:
+    """Whether a held case shows a rehearsed turn of one of these conversations."""
+    return bool(
+        connection.execute(
+            "SELECT EXISTS (SELECT 1 FROM gate_cases, json_each(case_json, '$.hold.examples')"
+            " WHERE pending AND value ->> 'conversation' IN (SELECT value FROM json_each(?)))",
+            (dumps([*channels]),),
+        ).get
+    )
+
+
+def drop_examples(connection: apsw.Connection) -> None:
+    connection.execute(
+        "UPDATE gate_cases SET case_json = json_remove(case_json, '$.hold.examples')"
+        " WHERE pending AND json_array_length(case_json, '$.hold.examples')"
     )
 
 

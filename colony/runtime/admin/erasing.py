@@ -24,7 +24,7 @@ from colony.runtime.core.faults import Conflict, NotFound
 from colony.runtime.core.services import Services
 from colony.runtime.supervision.supervisor import Supervisor
 from colony.runtime.supervision.supervisors import Supervisors
-from colony.storage import erasing, turn_search
+from colony.storage import erasing, gate_cases, turn_search
 from colony.storage.erasing import Found, Subject
 from colony.storage.journal import STORAGE_FAULTS
 
@@ -73,6 +73,9 @@ class Eraser:
                     detail = f"{', '.join(busy)} is still at work on it. Nothing is erased yet"
                     raise Conflict("erasure_unfinished", f"{detail}; try again")
                 found = await self._find(erasure)
+                quoted = await journal.read(partial(gate_cases.quotes, channels=erasure.channels))
+                if found.traces or quoted:
+                    await self._forget_examples()
                 cells = await self._erase_in_cells(erasure, found)
                 counts = await journal.write(
                     partial(
@@ -80,10 +83,10 @@ class Eraser:
                     )
                 )
         counts |= {str(path): cell.rows for path, cell in cells.items() if cell.rows}
-        if not any(counts.values()):
+        if not (quoted or any(counts.values())):
             raise NotFound(UNKNOWN)
         with trio.CancelScope(shield=True):
-            await self._forget_rehearsals()
+            await self._forget_examples()  # of a rehearsal that began before the log was cleared
         remains = [cell.remains for cell in cells.values() if cell.remains]
         with trio.CancelScope(shield=True):
             if not (vacuum and await self._rewrite()):
@@ -104,6 +107,11 @@ class Eraser:
     async def _find(self, erasure: Erasure) -> Found:
         subject = Subject(erasure.channels, erasure.user_id)
         return await self._services.journal.read(partial(erasing.find, subject=subject))
+
+    async def _forget_examples(self) -> None:
+        await self._forget_rehearsals()
+        async with self._rewiring_lock:  # The gate may be about to store some.
+            await self._services.journal.write(gate_cases.drop_examples)
 
     async def _rewrite(self) -> bool:
         def rewrite(connection: apsw.Connection) -> bool:

@@ -38,10 +38,16 @@ def listed(connection: apsw.Connection) -> list[JsonObject]:
             **cases.converter.unstructure(case.proposal),
             "gate": case.gate_json(),
             "plan": case.hold and case.hold.plan,
+            "rehearsal": _report(case),
             "mutation": history.request_and_verdict(connection, case.id)[0],
         }
         for case in cases.held(connection)
     ]
+
+
+def _report(case: Case) -> JsonObject | None:
+    examples = list(case.hold.examples) if case.hold else []
+    return case.rehearsal and case.rehearsal | {"examples": examples}
 
 
 @frozen
@@ -73,7 +79,7 @@ class HeldMutations:
         read = partial(history.request_and_verdict, mutation_id=case.id)
         document, earlier = await self._services.journal.read(read)
         if (hold := case.hold) is None:
-            return earlier | {"gate": case.gate_json()}
+            return earlier | case.verdict_json()
         cell, now = Address(hold.cell) if hold.cell else None, self._services.clock.now
         origin = Origin(cell, Role.AGENT, case.agent, hold.message_id, hold.trace_id)
         attempt = Attempt(case.id, document, origin, int(now()), decided=True)

@@ -40,6 +40,7 @@ class Hold:
     cell: str | None
     message_id: str | None
     trace_id: str | None
+    examples: tuple[JsonObject, ...] = ()  # of its rehearsal. An erasure drops them
 
 
 @frozen
@@ -83,6 +84,14 @@ class Case:
     decided_by: str | None = None
     watch: Watch | None = None
     undo: Literal["due", "done", "failed"] | None = None
+    rehearsal: JsonObject | None = None  # the report, without its examples
+    by_workshop: bool = False
+
+    def verdict_json(self) -> JsonObject:
+        """What the verdict of its mutation gains."""
+        return {"gate": self.gate_json()} | (
+            {"rehearsal": self.rehearsal} if self.rehearsal else {}
+        )
 
     def gate_json(self) -> JsonObject:
         ruling: JsonObject = converter.unstructure(self.ruling)

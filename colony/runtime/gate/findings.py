@@ -1,15 +1,17 @@
 """What speaks against an agent's plan. Each of these findings holds it, whatever the score."""
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from attrs import frozen
 
 from colony.model.address import Address
+from colony.model.bundle import CHECKS
 from colony.model.json import Json, JsonObject
 from colony.model.topology import Topology
-from colony.mutation.plan import Plan
+from colony.mutation.plan import Plan, Rewrite
 from colony.runtime.rewiring import secrecy
+from colony.runtime.rewiring.verdicts import Origin
 
 
 @frozen
@@ -48,9 +50,36 @@ def of_power(plan: Plan, before: Topology, document: Json) -> Iterator[Finding]:
         yield Finding("irreversible", None, f"has a part that undo cannot reverse: {part}")
 
 
-def of_reach(plan: Plan, before: Topology, agent: str, agents: Container[str]) -> Iterator[Finding]:
-    """An agent that is a cell belongs to its hive, and its trust goes with its address."""
-    if agent.startswith("/"):
+def of_measures(plan: Plan, before: Topology, models: Iterable[Address]) -> Iterator[Finding]:
+    """Changes to the cells that answer the judges. The planner refuses one to `checks.py`."""
+    used = set(models)
+    for address in (waiting := list(used)):
+        node = before.nodes.get(address)
+        for edge in before.edges_from(address):
+            inward = node and node.is_hive and address.contains(edge.target)
+            inside = any(hive in used for hive in address.ancestors())
+            if (edge.call or inward or inside) and edge.target not in used:
+                used.add(edge.target)
+                waiting.append(edge.target)
+    changed = {
+        *(node.address for node in (*plan.nodes_put, *plan.nodes_dropped)),
+        *(edge.source for edge in (*plan.edges_added, *plan.edges_removed)),
+        *(step.address for step in plan.steps if isinstance(step, Rewrite)),
+        *(seed.address for seed in plan.seed_rows),
+        *plan.deactivated,
+    }
+    for address in sorted(changed & used):
+        yield Finding("judge", address, f"answers a judge of {CHECKS}, and would change")
+
+
+def of_sender(
+    plan: Plan, before: Topology, origin: Origin, agents: Container[str]
+) -> Iterator[Finding]:
+    """A cell belongs to its hive, unless it was given a workshop. Trust goes with an address."""
+    agent = origin.author or ""
+    if origin.workshop == "supervised":
+        yield Finding("workshop", None, "comes from a workshop, where customers' text can steer")
+    if agent.startswith("/") and not origin.workshop:
         hives = (before.nodes.get(up) for up in Address(agent).ancestors())
         home = next((node.address for node in hives if node and node.is_hive), Address("/"))
         for place in sorted(place for place in places(plan) if not home.contains(place)):

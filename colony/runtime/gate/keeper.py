@@ -20,10 +20,13 @@ from colony.runtime.gate.cases import Case, Hold, Watch
 from colony.runtime.gate.findings import Finding
 from colony.runtime.gate.ledger_sync import LedgerSync, TrustStoreUnavailable
 from colony.runtime.gate.recent import Recent
+from colony.runtime.gate.rehearsed import rehearsed
 from colony.runtime.gate.watches import Watches, announce
 from colony.runtime.gate.ways import Ways
+from colony.runtime.rehearsing.rehearsals import Rehearsals
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.verdicts import Attempt, Gate, Verdict
+from colony.runtime.scoring.scorer import Scorer
 from colony.storage import gate_cases, outcomes
 from colony.storage.outcomes import Mark
 
@@ -34,13 +37,21 @@ log = structlog.get_logger("gate")
 
 class Gatekeeper(Gate):
     def __init__(
-        self, services: Services, dispatcher: Dispatcher, ledger_sync: LedgerSync, watches: Watches
+        self,
+        services: Services,
+        dispatcher: Dispatcher,
+        ledger_sync: LedgerSync,
+        watches: Watches,
+        rehearsals: Rehearsals,
+        scorer: Scorer,
     ) -> None:
         self.in_hand: Case | None = None
         self._services = services
         self._dispatcher = dispatcher
         self._ledger_sync = ledger_sync
         self._watches = watches
+        self._rehearsals = rehearsals
+        self._scorer = scorer
         self._before = dispatcher.topology
         self._mark = Mark(0, 0)
         self._recent = Recent(services.journal, dispatcher.traffic)
@@ -69,18 +80,27 @@ class Gatekeeper(Gate):
         if (case := self._case(attempt)) and case.hold and attempt.decided:
             return await self._still_as_shown(attempt, plan, case.hold)
         self.in_hand = None
-        if mode == "off" or agent is None or attempt.kind != "mutation":
+        if agent is None or attempt.kind != "mutation":
+            return None
+        enforced = attempt.origin.is_enforced(mode)
+        if not enforced and (measures := await self._find_measures(plan)):
+            problem = f"{measures[0].message} That takes a person, and only `enforce` asks one."
+            return _refused(attempt, "gate_refused", problem)
+        if mode == "off" and not enforced:
             return None
         try:
-            self.in_hand = case = await self._open(attempt, plan, agent)
+            case, found = await self._open(attempt, plan, agent, enforced)
         except Exception as error:
-            if mode == "observe":  # An observer never blocks, not even when its own files fail.
+            if not enforced:  # An observer never blocks, not even when its own files fail.
                 log.exception("not_observed", id=attempt.id)
                 return None
             if isinstance(error, TrustStoreUnavailable):
                 return _refused(attempt, "db", str(error))
             raise
-        return await self._enforce(attempt, plan, case) if mode == "enforce" else None
+        if enforced:
+            return await self._enforce(attempt, plan, case, found)
+        self.in_hand = case
+        return None
 
     def record(self, connection: apsw.Connection, attempt: Attempt, plan: Plan) -> None:
         case = self._case(attempt)
@@ -120,24 +140,40 @@ class Gatekeeper(Gate):
         elif outcome["outcome"] == "rejected" and outcome["error_code"] not in verdicts.PASSING:
             step = "rejected" if case.decision == "reject" else "refused"
             announce(self._services.events, step, case, outcome["details"])
-        return outcome | {"gate": case.gate_json()}
+        return outcome | case.verdict_json()
 
     def _case(self, attempt: Attempt) -> Case | None:
         return self.in_hand if self.in_hand and self.in_hand.id == attempt.id else None
 
-    async def _open(self, attempt: Attempt, plan: Plan, agent: str) -> Case:
-        services, before, said = self._services, self._before, attempt.origin.proposal
+    async def _open(
+        self, attempt: Attempt, plan: Plan, agent: str, enforced: bool
+    ) -> tuple[Case, list[Finding]]:
+        services, before, origin = self._services, self._before, attempt.origin
         store = await self._ledger_sync.current()
         self._power = await self._find_power(attempt, plan)
-        found = [*self._power, *findings.of_reach(plan, before, agent, store.agents)]
+        found = [*self._power, *findings.of_sender(plan, before, origin, store.agents)]
         if self._dispatcher.last_seq:
             offers_of = self._dispatcher.router.offers_of
             found += await lost_traffic.find(services, self._recent, plan, before, offers_of)
         target = store.sorest(findings.places(plan)) or plan.scope
-        ruling = store.rule(agent, target, said, found, services.settings.gate.mode == "enforce")
-        return Case(attempt.id, agent, attempt.now, plan.scope, target, said, ruling)
+        ruling = store.rule(agent, target, origin.proposal, found, enforced)
+        case = Case(attempt.id, agent, attempt.now, plan.scope, target, origin.proposal, ruling)
+        return evolve(case, by_workshop=origin.workshop is not None), found
 
-    async def _enforce(self, attempt: Attempt, plan: Plan, case: Case) -> Verdict | None:
+    async def _enforce(
+        self, attempt: Attempt, plan: Plan, case: Case, found: list[Finding]
+    ) -> Verdict | None:
+        examples: tuple[JsonObject, ...] = ()
+        turns = self._services.settings.gate.rehearse
+        if turns and case.ruling.decision != "refuse":
+            seen = rehearsed(self._rehearsals, attempt, turns, self._before.version)
+            store, found = await self._ledger_sync.store(), [*seen.findings, *found]
+            ruling = store.rule(case.agent, case.target, case.proposal, found, True)
+            if seen.verdict == "worse":
+                reason = f"Its rehearsal came out worse: {seen.reason}."
+                ruling = evolve(ruling, decision="refuse", reason=reason)
+            case, examples = evolve(case, ruling=ruling, rehearsal=seen.report), seen.examples
+        self.in_hand = case
         if case.ruling.decision == "execute":
             return None
         if case.ruling.decision == "refuse":
@@ -149,9 +185,11 @@ class Gatekeeper(Gate):
             problem = f"{MAX_HELD} mutations of '{case.agent}' wait for a person already."
             return _refused(attempt, "gate_refused", problem)
         origin, agreed = attempt.origin, findings.footprint(plan, self._power)
-        hold = Hold(plan.to_json(), agreed, origin.cell, origin.message_id, origin.trace_id)
+        hold = Hold(
+            plan.to_json(), agreed, origin.cell, origin.message_id, origin.trace_id, examples
+        )
         self.in_hand = evolve(case, hold=hold)
-        return Verdict.of("mutation", {"outcome": "held", "id": case.id, "gate": case.gate_json()})
+        return Verdict.of("mutation", {"outcome": "held", "id": case.id, **case.verdict_json()})
 
     async def _still_as_shown(self, attempt: Attempt, plan: Plan, hold: Hold) -> Verdict | None:
         power = await self._find_power(attempt, plan)
@@ -174,7 +212,10 @@ class Gatekeeper(Gate):
             own = findings.of_power(plan, before, attempt.document)
             return [*own, *self._ways.opened(plan, before)]
 
-        return await trio.to_thread.run_sync(find)
+        return [*await self._find_measures(plan), *await trio.to_thread.run_sync(find)]
+
+    async def _find_measures(self, plan: Plan) -> list[Finding]:
+        return list(findings.of_measures(plan, self._before, await self._scorer.judges_models()))
 
 
 def _refused(attempt: Attempt, code: str, problem: str) -> Verdict:

@@ -46,8 +46,8 @@ class Deploys:
         """Its outcome may also be `unchanged`. `served` notes that this is `serve`'s own folder."""
         document = bundle.mutation(prune=prune) | ({"proposal": proposal} if proposal else {})
         document["deploy"] |= {"served": True} if served else {}
-        with self._rewirer.lending(bundle.contents()):
-            return located(await self._rewirer.submit(document, origin), bundle.files)
+        verdict = await self._rewirer.submit(document, origin, bundle.contents())
+        return located(verdict, bundle.files)
 
     async def plan(
         self, bundle: Bundle, origin: Origin = OPERATOR, *, prune: bool = False, replay: int = 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -45,7 +45,7 @@ from colony.runtime.rewiring.listings import list_templates
 from colony.runtime.rewiring.proposals import proposer
 from colony.runtime.rewiring.receipts import send_receipt
 from colony.runtime.rewiring.replay import replay_recent
-from colony.runtime.rewiring.verdicts import Attempt, Gate, Origin, Planner, Verdict
+from colony.runtime.rewiring.verdicts import Attempt, Gate, NotYet, Origin, Planner, Verdict
 from colony.runtime.supervision.supervisors import Supervisors
 from colony.storage import deployed, history, library
 from colony.storage.env import read_env
@@ -79,15 +79,19 @@ class Rewirer:
         self.lock = trio.StrictFIFOLock()
         # Agents queue here first, so that at most one of them is ever ahead of an operator.
         self._agents = trio.StrictFIFOLock()
+        # Of the requests that the gate has put off, one goes on at a time, so none voids another.
+        self._put_off = trio.StrictFIFOLock()
         self._services = services
         self._dispatcher = dispatcher
         self._supervisors = supervisors
         self._offers = offers
         self._lent: list[dict[str, bytes]] = []
 
-    async def submit(self, document: Json, origin: Origin = OPERATOR) -> Verdict:
+    async def submit(
+        self, document: Json, origin: Origin = OPERATOR, lent: dict[str, bytes] | None = None
+    ) -> Verdict:
         """A mutation or a manifest. If the caller is cancelled, it still runs to its end."""
-        return await self.serialized(partial(self._submit, document, origin), origin)
+        return await self._to_its_end(partial(self._until_judged, document, origin, lent or {}))
 
     async def undo(self, mutation_id: str, origin: Origin = OPERATOR) -> Verdict:
         return await self.serialized(partial(self._undo, mutation_id, origin))
@@ -161,18 +165,38 @@ class Rewirer:
         facts = {"scope": "/", "form": "boot", "mutation_id": NIL, "changes": []}
         send_receipt(self._services, self._dispatcher, OPERATOR, facts)
 
-    async def serialized(
-        self, work: Callable[[], Awaitable[Verdict]], origin: Origin = OPERATOR
-    ) -> Verdict:
+    async def serialized(self, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
         """Run `work` while no other mutation does, to its end even if the caller is cancelled."""
+
+        async def locked() -> Verdict:
+            async with self.lock:
+                return await work()
+
+        return await self._to_its_end(locked)
+
+    async def _until_judged(
+        self, document: Json, origin: Origin, lent: dict[str, bytes]
+    ) -> Verdict:
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self.lending(lent))
+            while True:
+                try:
+                    async with self._queue(origin), self.lock:
+                        return await self._submit(document, origin)
+                except NotYet as later:
+                    work = later.work
+                if not origin.awaited:
+                    await stack.enter_async_context(self._put_off)
+                origin = evolve(origin, awaited=(*origin.awaited, await work()))
+
+    async def _to_its_end(self, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
         done = trio.Event()
         result: Verdict | Exception = IngressRefused("shutdown_draining", "the colony has stopped")
 
         async def task() -> None:
             nonlocal result
             try:
-                async with self._queue(origin), self.lock:
-                    result = await work()
+                result = await work()
             except RollForwardFailed:
                 raise
             except Exception as error:  # Nothing has changed, so the colony goes on.
@@ -217,7 +241,7 @@ class Rewirer:
         return await self._single(self._attempt(document, named), _whole(document))
 
     def _enforced(self, origin: Origin) -> bool:
-        return origin.author is not None and self._services.settings.gate.mode == "enforce"
+        return origin.is_enforced(self._services.settings.gate.mode)
 
     async def _single(self, attempt: Attempt, make_plan: Planner) -> Verdict:
         if self._services.tasks.draining:

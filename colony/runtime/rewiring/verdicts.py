@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import apsw
@@ -43,11 +43,18 @@ class Origin:
     message_id: str | None = None
     trace_id: str | None = None
     proposal: Proposal = Proposal()
+    # It came through a workshop, so the gate enforces in every mode.
+    workshop: Literal["supervised", "autonomous"] | None = None
+    awaited: tuple[object, ...] = ()  # the result of each `NotYet` that this request has met
 
     @property
     def author(self) -> str | None:
         """The agent's name at the gate, or `None` for an operator."""
         return self.cell or self.agent
+
+    def is_enforced(self, mode: str) -> bool:
+        """Whether a gate in this mode acts on its verdict."""
+        return self.author is not None and (mode == "enforce" or self.workshop is not None)
 
 
 @frozen
@@ -99,6 +106,17 @@ class Attempt:
         )
 
 
+class NotYet(Exception):
+    """From a gate that needs slow work done first. Nothing is logged.
+
+    The work runs while other mutations go on. Then the request starts again, with the result in
+    `Origin.awaited`.
+    """
+
+    def __init__(self, work: Callable[[], Awaitable[object]]) -> None:
+        self.work = work
+
+
 class Gate:
     """Has a say in each valid plan, undo and prune included. This one lets all pass."""
 
@@ -107,6 +125,7 @@ class Gate:
 
         A verdict ends it. Its document is `{"mutation": {"outcome": "held" or "rejected", ...}}`,
         and it is logged under `attempt.id`. No other mutation runs meanwhile, so do not submit one.
+        It may raise `NotYet` for a mutation on which it enforces.
         """
         return None
 

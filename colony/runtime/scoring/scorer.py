@@ -14,7 +14,7 @@ import trio
 
 from colony.evaluation.judging import Judge, NoScore
 from colony.evaluation.recording import Recording, Turn
-from colony.model.address import ROOT
+from colony.model.address import ROOT, Address
 from colony.model.structure import Invalid
 from colony.runtime.core.feed import Feed
 from colony.runtime.core.services import Services
@@ -49,6 +49,7 @@ class Scorer:
         self._ingress = ingress
         self._traces = traces
         self._source: bytes | None = None
+        self._loaded: bytes | None = None  # the source of `checks`
         self._life = trio.CancelScope()
         self._lock = trio.Lock()
         self._cursor: int | None = None
@@ -75,6 +76,16 @@ class Scorer:
 
         self._services.tasks.spawn(task)  # so that a caller who leaves cuts nothing short
         await done.wait()
+
+    async def judges_models(self) -> set[Address]:
+        """Those in use, and those of a file that is yet to be taken up. It waits for no scoring."""
+        judges = [*self.checks.judges.values()]
+        with suppress(Invalid):
+            source = await trio.to_thread.run_sync(read_source, self._services.layout.root)
+            loaded = source == self._loaded or (self.fault and source == self._source)
+            checks = self.checks if loaded else await Checks.load(self._services.children, source)
+            judges += checks.judges.values()
+        return {ROOT.resolve(judge.model) for judge in judges}
 
     @contextmanager
     def _contained(self) -> Iterator[None]:
@@ -121,7 +132,7 @@ class Scorer:
         services.tasks.spawn(_keep, checks, self._life, started)
         await started.wait()
         self._cursor = self._cursor if self.checks.names else None
-        self.checks, self.fault, self._warned = checks, None, set()
+        self.checks, self._loaded, self.fault, self._warned = checks, source, None, set()
 
     def _read(
         self, ready: list[turns.Turn], connection: apsw.Connection

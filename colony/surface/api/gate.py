@@ -56,6 +56,7 @@ _HELD = having(
     evidence=ANY,
     gate=_RULING,
     plan=OBJECT,
+    rehearsal=maybe(OBJECT),
     mutation=OBJECT,
 )
 _WATCH = having(
