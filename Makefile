@@ -8,7 +8,7 @@ SEED ?= 1
 FUZZ_SECONDS ?= 1200
 BENCHMARKS := $(filter-out __init__ measuring recall,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: run test lint format docs pins wheel bench bench-all faults fuzz cluster test-model test-voice test-embed
+.PHONY: run test lint format docs pins wheel bench bench-agents bench-all faults fuzz cluster test-model test-voice test-embed
 
 run: $(VENV)/.base  ## start a colony, send it traffic and rewire it
 	@$(BIN)/colony demo
@@ -42,6 +42,9 @@ wheel: $(VENV)/.base
 
 bench: $(VENV)/.base  ## the ten-node chain beside its peers
 	$(BIN)/python benchmarks/chain/compare.py
+
+bench-agents: $(VENV)/.base  ## an agent's turn beside its peers; ARGS=--quick for a short run
+	$(BIN)/python benchmarks/agents/compare.py $(ARGS)
 
 bench-all: bench $(VENV)/.dev  ## every benchmark; fails at the end if one missed its target
 	@status=0; for name in $(BENCHMARKS); do \
