@@ -131,4 +131,4 @@ def test_page_does_what_it_shows(page, tmp_path):
             elif language == "console":
                 reader.follow(block)
     assert reader.commands > 2
-    assert "ada@example.com" not in str([request.json for request in model.requests])
+    assert "ada@example.com" not in str([request.body for request in model.requests])
