@@ -52,7 +52,10 @@ bench-all: bench $(VENV)/.dev  ## every benchmark; fails at the end if one misse
 	done; exit $$status
 
 faults: $(VENV)/.dev  ## kill the daemon at random under traffic and mutations
-	$(BIN)/python -m tests.faults.kills --kills $(KILLS) --seed $(SEED)
+	@status=0; for run in kills calls agents; do \
+		printf '\n== %s\n' $$run; \
+		$(BIN)/python -m tests.faults.$$run --kills $(KILLS) --seed $(SEED) || status=1; \
+	done; exit $$status
 
 fuzz: $(VENV)/.dev  ## coverage-guided fuzzing of the parsers; TARGETS picks some
 	$(PINNED) atheris

@@ -1,61 +1,27 @@
 """Kill the daemon at random under traffic and mutations, and check the promises.
 
-    python -m tests.faults.kills --kills 1000 --seed 1
-
-Each run of the daemon is forked from a process that has imported it, which only saves time.
-Every other run commits each journal entry alone, since group commit can hide a split transaction.
+python -m tests.faults.kills --kills 1000 --seed 1
 """
 
-import argparse
-import itertools
 import json
-import multiprocessing
-import os
-import random
-import socket
-import sys
-import tempfile
-import threading
-import uuid
 from collections import Counter
-from pathlib import Path
 
-import httpx2
-
-from tests.support.databases import opened
+from tests.faults.killing import PATIENCE, Trial, main
 from tests.support.trees import cell, edge, hive, tool_call, write_template, write_tree
 
-PATIENCE = 120
-PRELOAD = ["colony.cli.run", "colony.surface.server", "cells.store", "cells.code", "cells.bash"]
 PASS_ON = "import json, sys; print(json.dumps(json.load(sys.stdin)['body']))"
 STEP = cell("code", {"runner": "python3", "runner_mode": "warm", "script_inline": PASS_ON})
 
 
-def run_daemon(root, port, notices, ungrouped):
-    from colony.cli import main
-    from colony.storage import journal
-
-    if ungrouped:
-        assert journal._ENTRIES_PER_COMMIT > 1  # Setting a name that has gone would do nothing.
-        journal._ENTRIES_PER_COMMIT = 1
-    os.environ["NOTIFY_SOCKET"] = notices
-    main(["--root", root, "--api", f"127.0.0.1:{port}", "--log-stderr", "off"])
-
-
-class Trial:
+class Inserts(Trial):
     """Inserts go `/` -> a code cell -> a store, half of them straight; commands go to `bash`."""
 
+    preload = ("cells.store", "cells.code", "cells.bash")
+
     def __init__(self, root, seed):
-        self.root, self.random = root, random.Random(seed)
+        super().__init__(root, seed)
         self.accepted = {"insert": set(), "command": set()}
         self.in_doubt = {}  # posts whose answer was cut off; each is repeated under its key
-        self.committed = set()
-        self.numbers = itertools.count()
-        self.ungrouped = itertools.cycle([False, True])
-        self.forks = multiprocessing.get_context("forkserver")
-        self.forks.set_forkserver_preload(PRELOAD)
-        self.http = httpx2.Client(timeout=PATIENCE, trust_env=False)
-        self.process = self.url = None
         edges = [
             edge(".", "./step-a", "hop.lane == 'long'"),
             edge(".", "./rows-a", "hop.lane == 'short'"),
@@ -76,28 +42,9 @@ class Trial:
         )
         write_template(root, "spare", {"": store})
 
-    def start(self):
-        name = f"@colony-kills-{uuid.uuid4()}"
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
-            notices.bind("\0" + name[1:])
-            notices.settimeout(PATIENCE)
-            self.process = self.forks.Process(
-                target=run_daemon, args=(str(self.root), 0, name, next(self.ungrouped)), daemon=True
-            )
-            self.process.start()
-            if self.random.random() < 0.1:  # Die during the boot as well, now and then.
-                self.process.join(self.random.uniform(0, 0.15))
-                return False
-            self.url = notices.recv(4096).decode().rpartition(" ")[2]
-        return True
-
-    def kill(self):
-        assert self.process.is_alive(), f"the daemon ended by itself: {self.process.exitcode}"
-        self.process.kill()
-        self.process.join()
-
-    def get(self, path, **query):
-        return self.http.get(self.url + path, params=query).raise_for_status().json()
+    def workers(self):
+        self.whole_graph()
+        return self.traffic, self.mutations
 
     def post(self, number, lane, **query):
         if lane == "command":
@@ -157,11 +104,7 @@ class Trial:
                     },
                 ]
             )
-            verdict = self.http.post(self.url + "/colony/mutations", json={"diff": request}).json()[
-                "mutation"
-            ]
-            assert verdict["outcome"] == "committed", verdict
-            self.committed.add(verdict["id"])
+            self.mutate({"diff": request})
 
     def whole_graph(self):
         """Check that no mutation is half applied, in the graph or on disk."""
@@ -184,34 +127,7 @@ class Trial:
         assert folders == paths, folders ^ paths
         return step, rows, spares
 
-    def one_life(self):
-        failures = []
-
-        def until_the_kill(work, chance):
-            try:
-                work(chance)
-            except httpx2.TransportError:
-                pass
-            except BaseException as error:
-                failures.append(error)
-
-        threads = []
-        if self.start():
-            self.whole_graph()
-            for work in (self.traffic, self.mutations):
-                chance = random.Random(self.random.random())
-                threads.append(threading.Thread(target=until_the_kill, args=(work, chance)))
-                threads[-1].start()
-            self.process.join(self.random.uniform(0, 0.6))
-        self.kill()
-        for thread in threads:
-            thread.join()
-        if failures:
-            raise failures[0]
-
     def verdict(self):
-        while not self.start():
-            self.kill()
         for number, lane in list(self.in_doubt.items()):
             self.post(number, lane)
         self._settle()
@@ -267,29 +183,6 @@ class Trial:
             for lane in ("long", "command"):
                 self.post(next(self.numbers), lane, wait=PATIENCE / 2)
 
-    def rows(self, file, sql):
-        with opened(self.root / file) as connection:
-            return [value for (value,) in connection.execute(sql)]
-
-
-def run(root, kills, seed):
-    """What was done, and the counts of broken promises."""
-    trial = Trial(root, seed)
-    try:
-        for _ in range(kills):
-            trial.one_life()
-        return trial.verdict()
-    finally:
-        trial.process.kill()
-        trial.http.close()
-
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1)
-    asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        done, broken = run(Path(folder), asked.kills, asked.seed)
-    print(json.dumps({"kills": asked.kills, "seed": asked.seed, **done, **broken}, indent=2))
-    sys.exit(any(broken.values()))
+    main(Inserts, __doc__)

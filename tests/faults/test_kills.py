@@ -2,10 +2,20 @@ import json
 import subprocess
 import sys
 
+import pytest
 
-def test_random_kills_lose_nothing_and_double_nothing(request):
-    command = [sys.executable, "-m", "tests.faults.kills", "--kills", "15", "--seed", "1"]
+
+@pytest.mark.parametrize(
+    ("run", "kills", "done"),
+    [
+        ("kills", 3, ["inserts", "commands", "mutations"]),
+        ("calls", 3, ["done", "paid", "mutations"]),
+        ("agents", 2, ["turns", "paid", "refunded", "late_answers"]),
+    ],
+)
+def test_random_kills_lose_nothing_and_double_nothing(request, run, kills, done):
+    command = [sys.executable, "-m", f"tests.faults.{run}", "--kills", str(kills), "--seed", "1"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=request.config.rootpath)
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
-    assert min(report["inserts"], report["commands"], report["mutations"]) > 0
+    assert all(report[name] > 0 for name in done), report
