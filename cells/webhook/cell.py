@@ -13,6 +13,7 @@ from colony.cell import (
     Delivery,
     Emission,
     Invalid,
+    Json,
     Lifetime,
     Mount,
     Power,
@@ -23,7 +24,7 @@ from colony.cell import (
     param,
     text_turn,
 )
-from colony.toolkit.asgi import Request, mount_fault
+from colony.toolkit.asgi import GuardedApp, Request, mount_fault
 
 # GitHub hangs up after ten.
 COMMIT_SECONDS = 8
@@ -59,9 +60,14 @@ class Params:
 
 
 @frozen
-class App:
+class App(GuardedApp):
+    """The signature is its guard, so it needs no check of `Host` or `Origin`."""
+
     _params: Params
     _context: CellContext
+
+    def refusal(self, status: int, error: str, detail: str) -> Json:
+        return {"error": error, "detail": detail}
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request, limit = Request(scope, receive, send), self._params.max_bytes

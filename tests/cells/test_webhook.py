@@ -48,7 +48,7 @@ async def hook(root, scheme, now=NOW, **params):
     params = {"mount": "in", "scheme": scheme, "secret": EXAMPLES[scheme][0]} | params
     async with (
         boot_cell(root, cell("webhook", params), clock=lambda: now) as colony,
-        serve(colony, {"t" * 32: ("operator", "ada")}, ["hooks.example"]) as http,
+        serve(colony) as http,
     ):
         yield colony, http
 
