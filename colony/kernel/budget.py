@@ -3,14 +3,15 @@
 import logging
 import math
 import os
+import time
 from pathlib import Path
 
 import attrs
 import yaml
 from attrs import field, frozen
 
-from colony.kernel.database import Database
-from colony.kernel.values import Clock, ResourceCost, within
+from colony.kernel.database import MEMORY, Database, StrPath, opened
+from colony.kernel.values import Clock, ResourceCost, expect, within
 from colony.model.json import JsonObject
 
 DIMENSIONS = tuple(attrs.fields_dict(ResourceCost))
@@ -62,22 +63,30 @@ def _sum(dimension: str, used: float, more: float) -> float:
 class ResourceLedger:
     """Checking reserves nothing, and consuming never fails."""
 
-    def __init__(self, db: Database, budget: ResourceBudget, clock: Clock) -> None:
-        self.budget = budget
-        self._db = db
+    def __init__(
+        self,
+        budget: ResourceBudget | None = None,
+        *,
+        db_path: StrPath | Database = MEMORY,
+        clock: Clock = time.time,
+    ) -> None:
+        self.budget = budget or ResourceBudget()
+        expect("budget", self.budget, ResourceBudget)
+        self._db = opened(db_path)
         self._clock = clock
-        db.setdefault("usage", self._unused())
+        self._db.setdefault("usage", self._unused())
 
     def usage(self) -> JsonObject:
         """The use of each dimension, `money` and `period_start`. Starts a new period when due."""
         with self._db.transaction():
             usage: JsonObject = self._db.get("usage")
             if 0 < self.budget.period_seconds <= self._clock() - usage["period_start"]:
-                return self.reset()
+                return self.reset_period()
             return usage
 
     def exceeded_by(self, estimate: ResourceCost) -> list[str]:
         """The dimensions that the estimate would take past their cap."""
+        expect("estimate", estimate, ResourceCost)
         usage = self.usage()
         return [
             name
@@ -85,7 +94,13 @@ class ResourceLedger:
             if _sum(name, usage[name], getattr(estimate, name)) > self.budget.cap(name)
         ]
 
+    def check_budget(self, estimate: ResourceCost) -> tuple[bool, str]:
+        """Whether the estimate fits, and the reason."""
+        over = self.exceeded_by(estimate)
+        return not over, f"over budget: {', '.join(over)}" if over else "within budget"
+
     def consume(self, cost: ResourceCost, money: float = 0.0) -> None:
+        expect("cost", cost, ResourceCost)
         with self._db.transaction():
             usage = self.usage()
             for name in DIMENSIONS:
@@ -93,12 +108,12 @@ class ResourceLedger:
             usage["money"] += money
             self._db.put("usage", usage)
 
-    def reset(self) -> JsonObject:
+    def reset_period(self) -> JsonObject:
         usage = self._unused()
         self._db.put("usage", usage)
         return usage
 
-    def summary(self) -> JsonObject:
+    def usage_summary(self) -> JsonObject:
         usage = self.usage()
         return {
             **{n: {"used": round(usage[n], 3), "max": self.budget.cap(n)} for n in DIMENSIONS},

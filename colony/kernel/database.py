@@ -91,3 +91,8 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+def opened(db: StrPath | Database) -> Database:
+    """A subsystem shares its kernel's database. Alone, it opens its own."""
+    return db if isinstance(db, Database) else Database(db)

@@ -5,10 +5,17 @@ from collections.abc import Mapping
 from attrs import frozen
 
 from colony.kernel.rules import SEVERITY_WEIGHT, at_least
-from colony.kernel.values import FalsificationFinding, FalsificationSeverity, GateDecision, expect
+from colony.kernel.values import (
+    ActionProposal,
+    FalsificationFinding,
+    FalsificationSeverity,
+    GateDecision,
+    expect,
+)
 from colony.kernel.vectors import CHECKS, Plan
 from colony.model.json import Json
 
+_PROPOSAL_FIELDS = ("target", "rationale", "rollback_plan", "action_type")
 _RECOMMENDATION = ((0.75, GateDecision.REFUSE), (0.4, GateDecision.HOLD), (0, GateDecision.EXECUTE))
 
 
@@ -57,3 +64,13 @@ def falsify(plan: Mapping[str, Json]) -> FalsificationReport:
         score,
         next(advice for floor, advice in _RECOMMENDATION if score >= floor),
     )
+
+
+class FalsificationWorker:
+    def analyze(self, proposal: ActionProposal) -> list[FalsificationFinding]:
+        """The findings that the gate is given for a proposal."""
+        expect("proposal", proposal, ActionProposal)
+        return find_faults(Plan({name: getattr(proposal, name) for name in _PROPOSAL_FIELDS}))
+
+    def evaluate_plan(self, plan: Mapping[str, Json]) -> FalsificationReport:
+        return falsify(plan)

@@ -6,12 +6,13 @@ computed on reading, so a tick touches only the traces that vanish.
 
 import json
 import math
+import time
 
 from attrs import evolve, field, frozen
 
-from colony.kernel.database import Database, encode
+from colony.kernel.database import MEMORY, Database, StrPath, encode, opened
 from colony.kernel.rules import EVAPORATION_PER_TICK, SOURCE_MULTIPLIER
-from colony.kernel.values import Clock, ColonySignal, SignalType, clamp, within
+from colony.kernel.values import Clock, ColonySignal, SignalType, clamp, expect, within
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS kernel_traces (
@@ -40,11 +41,21 @@ class PheromoneConfig:
 
 
 class PheromoneStore:
-    def __init__(self, db: Database, config: PheromoneConfig, clock: Clock) -> None:
-        self._db = db
-        self._config = config
+    def __init__(
+        self,
+        config: PheromoneConfig | None = None,
+        *,
+        db_path: StrPath | Database = MEMORY,
+        clock: Clock = time.time,
+    ) -> None:
+        self._config = config or PheromoneConfig()
+        expect("config", self._config, PheromoneConfig)
+        self._db = opened(db_path)
         self._clock = clock
-        db.run(_SCHEMA)
+        self._db.run(_SCHEMA)
+
+    def __len__(self) -> int:
+        return self.count()
 
     @property
     def tick_count(self) -> int:
@@ -81,15 +92,17 @@ class PheromoneStore:
         sql = f"SELECT location, {_STRENGTH} FROM kernel_traces WHERE signal_type = ?"
         return dict(self._db.run(sql, self.tick_count, signal_type))
 
-    def top_signals(self, k: int) -> list[ColonySignal]:
+    def top_signals(self, k: int = 10) -> list[ColonySignal]:
         """Strongest first, and among equals the oldest."""
         return self._select("ORDER BY current DESC, id LIMIT ?", max(k, 0))
 
-    def tick(self, ticks: int = 1) -> None:
+    def tick(self, ticks: int = 1) -> int:
+        """Returns how many traces vanished."""
         with self._db.transaction():
             now = self.tick_count + ticks
             self._db.put("tick_count", now)
             self._db.run("DELETE FROM kernel_traces WHERE gone_tick <= ?", now)
+            return int(self._db.run("SELECT changes()")[0][0])
 
     def clear(self) -> None:
         with self._db.transaction():

@@ -9,20 +9,20 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Self
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from attrs.validators import optional
 
+from colony.kernel.actuation import ActuationGate
 from colony.kernel.attestation import Attestor
 from colony.kernel.budget import ResourceBudget, configured_budget
 from colony.kernel.database import MEMORY, Database, StrPath
 from colony.kernel.events import Event, LedgerError
-from colony.kernel.falsification import find_faults
+from colony.kernel.falsification import FalsificationWorker
 from colony.kernel.field import PheromoneConfig
-from colony.kernel.gate import Situation, assess
 from colony.kernel.ledger import AttestationLedger
+from colony.kernel.memory import RoleAdapter
 from colony.kernel.pruning import PruningDaemon, Registry
 from colony.kernel.rules import at_least, feedback_score
 from colony.kernel.signing import HmacSigner, Signer
@@ -33,6 +33,7 @@ from colony.kernel.values import (
     Clock,
     ConsequenceRecord,
     DecayRate,
+    FalsificationFinding,
     FalsificationSeverity,
     GateDecision,
     GateResult,
@@ -41,12 +42,10 @@ from colony.kernel.values import (
     expect,
     of_kind,
 )
-from colony.kernel.vectors import Plan
 from colony.model.json import JsonObject
 
 _PATH = of_kind(str, os.PathLike)
 _ATTESTATION_MODES = ("disabled", "optional", "required")
-_FALSIFIED_FIELDS = ("target", "rationale", "rollback_plan", "action_type")
 _FINDING_TRACES = {
     FalsificationSeverity.MEDIUM: (SignalType.RISK, 1.0),
     FalsificationSeverity.HIGH: (SignalType.FAILURE, 3.0),
@@ -97,7 +96,14 @@ class ColonyKernel:
         self._db = self._ledger_db = Database(config.db_path)
         self._state = State(self._db, budget, config.pheromone_config, clock)
         self.pheromone_store = self._state.field
-        self.pruning_daemon = PruningDaemon(self._state.field, Path(config.repo_root), clock)
+        self.resource_ledger = self._state.resources
+        self.consequence_memory = self._state.memory
+        self.actuation_gate = ActuationGate(
+            self.pheromone_store, self.resource_ledger, self.consequence_memory
+        )
+        self.role_adapter = RoleAdapter()
+        self.falsification_worker = FalsificationWorker()
+        self.pruning_daemon = PruningDaemon(self.pheromone_store, config.repo_root, clock=clock)
         self.run_id = f"kernel-{uuid.uuid4().hex}"
         self.attestation_ledger: AttestationLedger | None = None
         if config.attestation_mode != "disabled":
@@ -109,18 +115,18 @@ class ColonyKernel:
 
     def propose_action(self, proposal: ActionProposal) -> GateResult:
         """Judge a proposal. Its findings and its verdict leave traces at its target."""
-        expect("proposal", proposal, ActionProposal)
-        findings = find_faults(Plan({name: getattr(proposal, name) for name in _FALSIFIED_FIELDS}))
+        findings = self.falsification_worker.analyze(proposal)
         with self._transaction():
             for finding in at_least(FalsificationSeverity.MEDIUM, findings):
                 signal_type, strength = _FINDING_TRACES[finding.severity]
                 evidence = {"attack_vector": finding.attack_vector, "claim": finding.claim}
                 self._state.lay(proposal.target, signal_type, strength, DecayRate.FAST, evidence)
-            situation = self._state.admit(proposal, findings)
-            result = assess(situation).result
+            profile = self.consequence_memory.count_proposal(proposal.agent_id)
+            profile = evolve(profile, role=self.role_adapter.infer_role(profile))
+            result = self.actuation_gate.evaluate(proposal, profile, findings)
             if self.attestation_ledger:
                 self._attestor().verdict(proposal, result)
-            self._lay_verdict(situation, result)
+            self._lay_verdict(proposal, profile.trust_score, findings, result)
         return result
 
     def record_outcome(
@@ -182,7 +188,7 @@ class ColonyKernel:
     def agent_profile(self, agent_id: str) -> AgentTrustProfile:
         expect("agent_id", agent_id, str)
         with self._transaction():
-            return self._state.memory.profile(agent_id)
+            return self.consequence_memory.get_profile(agent_id)
 
     def colony_status(self) -> JsonObject:
         with self._transaction():
@@ -207,7 +213,7 @@ class ColonyKernel:
                 "signals_cleared": self.pheromone_store.count(),
             }
             self.pheromone_store.clear()
-            self._state.resources.reset()
+            self.resource_ledger.reset_period()
         return before
 
     def close(self) -> None:
@@ -233,15 +239,21 @@ class ColonyKernel:
             raise LedgerError("attestation is off: set attestation_mode to optional or required")
         return Attestor(self.attestation_ledger, self.run_id)
 
-    def _lay_verdict(self, situation: Situation, result: GateResult) -> None:
-        target, severity = situation.proposal.target, result.falsification_severity
-        evidence: JsonObject = {"proposal_id": situation.proposal.proposal_id}
+    def _lay_verdict(
+        self,
+        proposal: ActionProposal,
+        trust: float,
+        findings: list[FalsificationFinding],
+        result: GateResult,
+    ) -> None:
+        target, severity = proposal.target, result.falsification_severity
+        evidence: JsonObject = {"proposal_id": proposal.proposal_id}
         if result.decision is GateDecision.REFUSE:
             evidence["reason"] = result.reason
             kind, strength, rate = SignalType.FAILURE, 1 + 3 * severity, DecayRate.NORMAL
-        elif count := len(at_least(FalsificationSeverity.MEDIUM, situation.findings)):
+        elif count := len(at_least(FalsificationSeverity.MEDIUM, findings)):
             evidence |= {"finding_count": count, "max_severity": severity}
             kind, strength, rate = SignalType.RISK, min(3.0, 0.8 * count), DecayRate.FAST
         else:
             return
-        self._state.lay(target, kind, strength, rate, evidence, trust=situation.trust)
+        self._state.lay(target, kind, strength, rate, evidence, trust=trust)

@@ -1,10 +1,20 @@
 """Consequence memory: what came of each action, and the trust that follows from it."""
 
+import time
+
 from attrs import evolve
 
-from colony.kernel.database import Database, encode
+from colony.kernel.database import MEMORY, Database, StrPath, encode, opened
 from colony.kernel.rules import TRUST
-from colony.kernel.values import AgentTrustProfile, Clock, ConsequenceRecord, clamp, to_json
+from colony.kernel.values import (
+    AgentRole,
+    AgentTrustProfile,
+    Clock,
+    ConsequenceRecord,
+    clamp,
+    expect,
+    to_json,
+)
 from colony.model.json import JsonObject
 
 HISTORY_LENGTH = 200
@@ -35,10 +45,10 @@ _LATEST = "FROM kernel_consequences WHERE agent_id = ? ORDER BY id DESC LIMIT ?"
 
 
 class ConsequenceMemory:
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
+    def __init__(self, db_path: StrPath | Database = MEMORY, *, clock: Clock = time.time) -> None:
+        self._db = opened(db_path)
         self._clock = clock
-        db.run(_SCHEMA)
+        self._db.run(_SCHEMA)
 
     def standing(self, agent_id: str) -> AgentTrustProfile:
         """The profile without its history. Reading an unknown agent stores nothing."""
@@ -48,7 +58,7 @@ class ConsequenceMemory:
         _, role, trust, total, accepted, updated = rows[0]
         return AgentTrustProfile(agent_id, role, trust, total, accepted, [], updated)
 
-    def profile(self, agent_id: str) -> AgentTrustProfile:
+    def get_profile(self, agent_id: str) -> AgentTrustProfile:
         rows = self._db.run(f"SELECT consequence_id {_LATEST}", agent_id, HISTORY_LENGTH)
         return evolve(self.standing(agent_id), consequence_history=[row[0] for row in rows[::-1]])
 
@@ -61,7 +71,16 @@ class ConsequenceMemory:
         before = self.standing(agent_id)
         return self._save(evolve(before, total_proposals=before.total_proposals + 1))
 
-    def record(self, record: ConsequenceRecord) -> None:
+    def record(self, record: ConsequenceRecord) -> ConsequenceRecord:
+        """Store an outcome and move its agent's trust. A `trust_delta` of 0 is computed first."""
+        expect("record", record, ConsequenceRecord)
+        delta = TRUST.delta(record.tests_passed, record.repair_needed, record.human_feedback)
+        record = evolve(record, trust_delta=record.trust_delta or delta)
+        with self._db.transaction():
+            self._store(record)
+        return record
+
+    def _store(self, record: ConsequenceRecord) -> None:
         proposal = record.proposal
         self._db.run(
             "INSERT INTO kernel_consequences VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -83,7 +102,7 @@ class ConsequenceMemory:
             AgentTrustProfile(proposal.agent_id, TRUST.role(trust, total), trust, total, accepted)
         )
 
-    def recent(self, limit: int) -> list[JsonObject]:
+    def recent_consequences(self, limit: int = RECENT_OUTCOMES) -> list[JsonObject]:
         """Summaries of the latest outcomes, newest first."""
         sql = f"SELECT {', '.join(_SUMMARY)} FROM kernel_consequences ORDER BY id DESC LIMIT ?"
         rows = [dict(zip(_SUMMARY, row, strict=True)) for row in self._db.run(sql, limit)]
@@ -110,3 +129,10 @@ class ConsequenceMemory:
             self._clock(),
         )
         return profile
+
+
+class RoleAdapter:
+    def infer_role(self, profile: AgentTrustProfile) -> AgentRole:
+        """The role that the profile's trust and count of proposals have earned."""
+        expect("profile", profile, AgentTrustProfile)
+        return TRUST.role(profile.trust_score, profile.total_proposals)

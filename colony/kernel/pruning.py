@@ -1,10 +1,12 @@
 """Nominates what nobody uses. Nothing here deletes."""
 
 import itertools
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+from colony.kernel.database import StrPath
 from colony.kernel.field import PheromoneStore
 from colony.kernel.values import Clock, PruningCandidate, SignalType, expect
 from colony.model.json import Json
@@ -21,9 +23,15 @@ _NOT_SOURCE = frozenset({"tests", "docs", "node_modules", "venv", "site-packages
 
 
 class PruningDaemon:
-    def __init__(self, field: PheromoneStore, repo_root: Path, clock: Clock) -> None:
-        self._field = field
-        self._root = repo_root
+    def __init__(
+        self,
+        pheromone_store: PheromoneStore | None = None,
+        repo_root: StrPath = ".",
+        *,
+        clock: Clock = time.time,
+    ) -> None:
+        self._field = PheromoneStore() if pheromone_store is None else pheromone_store
+        self._root = Path(repo_root)
         self._clock = clock
 
     def scan(self, registry: Registry | None = None) -> list[PruningCandidate]:

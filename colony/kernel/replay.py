@@ -1,5 +1,6 @@
 """A fixed experiment, run twice: a failure holds its own target, no other, and only for a while."""
 
+from colony.kernel.actuation import pressure_at
 from colony.kernel.budget import ResourceBudget
 from colony.kernel.database import Database
 from colony.kernel.field import PheromoneConfig
@@ -62,7 +63,7 @@ def _run(trust: float, recovery_ticks: int) -> JsonObject:
     role = TRUST.role(trust, TRUST.probation)
 
     def ask(target: str) -> JsonObject:
-        pressure = state.pressure(target)
+        pressure = pressure_at(state.field, target)
         situation = Situation(_proposal("proposer", target), role, trust, pressure=pressure)
         return to_json(assess(situation).result) | {"target": target, "pressure": pressure}
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
+from colony.kernel.actuation import situation_of
 from colony.kernel.budget import ResourceBudget, ResourceLedger
 from colony.kernel.database import Database
 from colony.kernel.field import PheromoneConfig, PheromoneStore
@@ -32,27 +35,17 @@ class State:
     ) -> None:
         self.db = db
         self.clock = clock
-        self.field = PheromoneStore(db, pheromones, clock)
-        self.resources = ResourceLedger(db, budget, clock)
-        self.memory = ConsequenceMemory(db, clock)
+        self.field = PheromoneStore(pheromones, db_path=db, clock=clock)
+        self.resources = ResourceLedger(budget, db_path=db, clock=clock)
+        self.memory = ConsequenceMemory(db, clock=clock)
 
     def admit(
         self, proposal: ActionProposal, findings: Sequence[FalsificationFinding]
     ) -> Situation:
         """Count a proposal, and gather what the gate needs to judge it."""
         profile = self.memory.count_proposal(proposal.agent_id)
-        return Situation(
-            proposal,
-            role=TRUST.role(profile.trust_score, profile.total_proposals),
-            trust=profile.trust_score,
-            recent_failures=self.memory.recent_failures(proposal.agent_id),
-            pressure=self.pressure(proposal.target),
-            findings=findings,
-            over_budget=self.resources.exceeded_by(proposal.budget_estimate),
-        )
-
-    def pressure(self, target: str) -> float:
-        return max(self.field.sense(target, kind) for kind in (SignalType.RISK, SignalType.FAILURE))
+        profile = evolve(profile, role=TRUST.role(profile.trust_score, profile.total_proposals))
+        return situation_of(proposal, profile, findings, self.field, self.resources, self.memory)
 
     def lay(
         self,
@@ -78,10 +71,9 @@ class State:
             tests_passed=tests_passed,
             human_feedback=feedback,
             repair_needed=repair_needed,
-            trust_delta=TRUST.delta(tests_passed, repair_needed, feedback),
             recorded_at=self.clock(),
         )
-        self.memory.record(record)
+        record = self.memory.record(record)
         self.resources.consume(_reported_cost(outcome) or proposal.budget_estimate)
         target, cause = proposal.target, {"proposal_id": proposal.proposal_id}
         if tests_passed:
@@ -126,9 +118,9 @@ class State:
                     for trace in self.field.top_signals(STATUS_ROWS)
                 ],
             },
-            "budget_usage": self.resources.summary(),
+            "budget_usage": self.resources.usage_summary(),
             "role_distribution": self.memory.role_distribution(),
-            "recent_consequences": self.memory.recent(STATUS_ROWS),
+            "recent_consequences": self.memory.recent_consequences(STATUS_ROWS),
             "pruning_candidates_count": self.db.get("pruning_candidates_count", 0),
         }
 

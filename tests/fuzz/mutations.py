@@ -1,4 +1,4 @@
-"""A mutation: a plan or a refusal. The plan leaves no loose edge, and its undo restores the edges."""
+"""A mutation: a plan or a refusal. A plan leaves no loose edge, and its undo restores the edges."""
 
 import json
 

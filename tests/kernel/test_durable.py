@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from colony.kernel import FalsificationFinding, LedgerError
+from colony.kernel.actuation import pressure_at
 from colony.kernel.durable import DurableKernel, SpendCap, decide
 from tests.kernel.builders import Clock, proposal
 
@@ -40,9 +41,9 @@ def test_a_new_agent_is_held_until_good_changes_earn_it_trust(kernel):
     assert (decisions[:5], decisions[6]) == (["hold"] * 5, "execute")
     assert judge(kernel, proposal(), [finding("high")]).decision == "hold"
     assert judge(kernel, proposal(), [finding("medium")]).decision == "execute"
-    assert kernel.state.pressure("shop.cart") == 0
+    assert pressure_at(kernel.state.field, "shop.cart") == 0
     run_change(kernel, success=False)
-    assert kernel.state.pressure("shop.cart") == 3
+    assert pressure_at(kernel.state.field, "shop.cart") == 3
     assert kernel.attestation_status()["valid"]
 
 
@@ -104,6 +105,7 @@ def test_the_cap_and_the_ticks_follow_the_clock(tmp_path):
 
 WRITER = """
 import sys
+from colony.kernel.actuation import pressure_at
 from colony.kernel.durable import DurableKernel
 from tests.kernel.test_durable import run_change
 kernel = DurableKernel(sys.argv[1])

@@ -75,7 +75,7 @@ def _with_observed(store: TrustStore, tool: str, args: Json, result: Json) -> Js
     state = store.kernel.state
     match tool:
         case "colony_agent_profile" if args["agent_id"] in store.agents:
-            profile = to_json(state.memory.profile(args["agent_id"]))
+            profile = to_json(state.memory.get_profile(args["agent_id"]))
             return profile | {"source": "observed", "reported": result}
         case "colony_agent_profile":
             return result | {"source": "reported"}
