@@ -20,6 +20,10 @@ def page(name):
     return (ROOT / f"docs/templates/{name.partition('@')[0]}.md").read_text()
 
 
+def wiring(name):
+    return json.loads(re.findall(r"```json\n(.*?)```", page(name).split("## Wiring")[1], re.S)[0])
+
+
 def required_env():
     manifests = (json.loads((folder / "template.json").read_text()) for folder in FOLDERS)
     names = {name for m in manifests for name in m.get("requires", {}).get("env", {})}
@@ -28,9 +32,7 @@ def required_env():
 
 @pytest.mark.parametrize("name", PAGES)
 def test_the_mutation_on_each_page_commits(name):
-    mutation = json.loads(
-        re.findall(r"```json\n(.*?)```", page(name).split("## Wiring")[1], re.S)[0]
-    )
+    mutation = wiring(name)
     assert name in {node["template"].partition("@")[0] for node in mutation["diff"]["add_nodes"]}
     with boot(env=required_env()) as colony:
         colony.apply(mutation)
@@ -47,3 +49,13 @@ def test_each_hive_is_sealed_and_its_page_names_every_lane(folder):
 def test_the_index_links_every_page():
     index = (ROOT / "docs/templates.md").read_text()
     assert [name for name in PAGES if f"](templates/{name}.md)" not in index] == []
+
+
+def test_the_migration_page_is_right_about_which_of_meclaws_templates_resolve():
+    text = (ROOT / "docs/moving-from-meclaw.md").read_text()
+    present = re.findall(r"^\| \[`([\w-]+)`\]\(templates/\S+ \| ([\d.]+) \|", text, re.M)
+    absent = re.findall(r"`([\w-]+)` \d+\.\d+\.\d+", text.partition("### Absent")[2])
+    manifests = [json.loads((folder / "template.json").read_text()) for folder in FOLDERS]
+    assert len({name for name, _ in present} | set(absent)) == 41
+    assert set(present) <= {(manifest["name"], manifest["version"]) for manifest in manifests}
+    assert not set(absent) & set(PAGES)
