@@ -53,7 +53,7 @@ class Threads:
         self._weight = 0
 
     async def read(self, key: Key) -> Thread:
-        return self._recent.get(key) or await self._db.read(lambda c: _load(c, key))
+        return self._recent.get(key) or await self._db.read_batched(lambda c: _load(c, key))
 
     async def stored_answer(self, delivery: Delivery) -> Emission | None:
         """The answer of a turn that a crash caught between `append` and the end of its delivery."""
@@ -88,7 +88,7 @@ class Threads:
         }
         # If the write is cancelled, nobody knows whether it happened.
         self._drop(key)
-        seq, *_ = await self._db.once(
+        seq, *_ = await self._db.once_batched(
             delivery, 0, lambda c: [c.execute(_APPEND, row).get, answer.hop, answer.body]
         )
         # Another turn came between only if `cell.order_by` lets a conversation run side by side.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -13,6 +14,7 @@ import apsw
 import orjson
 import trio
 
+from colony.cell.batches import Batcher, Work
 from colony.cell.delivery import Delivery
 from colony.model.bundle import sha256
 from colony.model.json import Json, JsonObject, dumps
@@ -158,6 +160,11 @@ class CellDb:
             return await trio.to_thread.run_sync(self._run, work, limiter=self._turn)
         raise QueryTimeout(f"cell.db did not answer within {timeout_ms} ms")
 
+    async def read_batched(self, work: Callable[[apsw.Connection], T]) -> T:
+        """Like `read`, for short work of many tasks at once. `work` may run twice."""
+        result: T = await self._reads.submit(work)
+        return result
+
     async def write(
         self, work: Callable[[apsw.Connection], T], *, timeout_ms: int | None = None
     ) -> T:
@@ -182,11 +189,32 @@ class CellDb:
         That result is stored until the delivery's end is committed: put no secret in it.
         A full disk, or a locked or damaged file, raises `Postponed`. Let it pass.
         """
+        return await self._once(delivery, call, work, partial(self.write, timeout_ms=timeout_ms))
+
+    async def once_batched(
+        self, delivery: Delivery, call: int, work: Callable[[apsw.Connection], Json]
+    ) -> Json:
+        """Like `once`, but calls that wait together share a commit. `work` may be run again."""
+        return await self._once(delivery, call, work, self._writes.submit)
+
+    @cached_property
+    def _reads(self) -> Batcher:
+        return Batcher(self.read)
+
+    @cached_property
+    def _writes(self) -> Batcher:
+        return Batcher(self.write)
+
+    async def _once(
+        self, delivery: Delivery, call: int, work: Work, write: Callable[[Work], Awaitable[Json]]
+    ) -> Json:
         key = (delivery.message.id, call)
-        spent = [(message_id,) for message_id in self._spent]
+        spent, self._spent = self._spent, []
 
         def run(connection: apsw.Connection) -> Json:
-            connection.executemany(f"DELETE FROM {RECEIPTS} WHERE message_id = ?", spent)
+            if spent:
+                forget = f"DELETE FROM {RECEIPTS} WHERE message_id = ?"
+                connection.executemany(forget, [(message_id,) for message_id in spent])
             if delivery.repeated or delivery.resumed:
                 find = f"SELECT reply FROM {RECEIPTS} WHERE message_id = ? AND call = ?"
                 if (stored := connection.execute(find, key).get) is not None:
@@ -197,11 +225,12 @@ class CellDb:
 
         self._receipted.add(key[0])
         try:
-            result = await self.write(run, timeout_ms=timeout_ms)
-        except FILE_FAULTS as error:
-            raise Postponed(str(error)) from None
-        del self._spent[: len(spent)]
-        return result
+            return await write(run)
+        except BaseException as error:
+            self._spent += spent
+            if isinstance(error, FILE_FAULTS):
+                raise Postponed(str(error)) from None
+            raise
 
     async def overlay(self) -> JsonObject:
         """The params that messages have changed."""
