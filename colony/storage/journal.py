@@ -4,7 +4,8 @@ Every promise about crashes rests on this order, so here is all of it.
 
 The Trio thread decides. It routes an emission, numbers the resulting messages, and calls `submit`
 with no `await` in between. The order of the calls is therefore the order of the sequence numbers,
-and the queue keeps that order on the way to the writer.
+and the queue keeps that order on the way to the writer. Entries go there once in each pass of
+Trio's loop, because a commit costs much the same for one of them as for twenty.
 
 The writer commits a prefix. It takes all that is waiting and commits it as one transaction. A group
 never splits an entry and never skips one that records work already done. After a crash the file
@@ -96,6 +97,23 @@ class JournalEntry:
         self.error: Exception | None = None
 
 
+class _Intake(trio.abc.Instrument):
+    """Holds what the tasks of one pass submit, until all of them have run."""
+
+    def __init__(self, queue: SimpleQueue[JournalEntry | None]) -> None:
+        self.entries: list[JournalEntry] = []
+        self._queue = queue
+
+    def before_io_wait(self, timeout: float) -> None:
+        if self.entries:
+            self.flush()
+
+    def flush(self) -> None:
+        for entry in self.entries:
+            self._queue.put(entry)
+        self.entries.clear()
+
+
 class Journal:
     def __init__(self, connection: apsw.Connection, blobs: BlobStore) -> None:
         self.fault: str | None = None
@@ -106,6 +124,7 @@ class Journal:
         self._path = Path(connection.filename)
         self._blobs = blobs
         self._queue: SimpleQueue[JournalEntry | None] = SimpleQueue()
+        self._intake = _Intake(self._queue)
         self._closing = threading.Event()
         self._writing = threading.Lock()
         self._token = trio.lowlevel.current_trio_token()
@@ -116,7 +135,7 @@ class Journal:
     def submit(self, entry: JournalEntry) -> None:
         self.backlog += 1
         self.submitted += 1
-        self._queue.put(entry)
+        self._intake.entries.append(entry)
 
     @property
     def crowded(self) -> bool:
@@ -318,9 +337,12 @@ async def open_journal(connection: apsw.Connection, blobs: BlobStore) -> AsyncIt
     async with trio.open_nursery() as nursery:
         nursery.start_soon(serve)
         nursery.start_soon(end_on_failure)
+        trio.lowlevel.add_instrument(journal._intake)
         try:
             yield journal
         finally:
+            trio.lowlevel.remove_instrument(journal._intake)
+            journal._intake.flush()
             journal._closing.set()
             journal._queue.put(None)
         nursery.cancel_scope.cancel()
