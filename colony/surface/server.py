@@ -5,9 +5,11 @@ that a client who never reads would hold up a shutdown for ever. Hence this acce
 """
 
 import logging
+import math
+import re
 import resource
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from typing import Any
 
@@ -15,6 +17,7 @@ import structlog
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
+from hypercorn.events import Event, RawData
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
@@ -33,6 +36,8 @@ MAX_CONNECTIONS = 4096
 HEAD_SECONDS = 5  # for the head of a request, and between requests
 UNREAD_SECONDS = 60  # for a client to take what is sent to it
 GRACE_SECONDS = 5
+
+_SIZED_HEAD = re.compile(rb"HTTP/1\.1 2\d\d \r\n(?:[^\r]+\r\n)*?content-length: ")
 
 log = structlog.get_logger("http")
 
@@ -64,12 +69,60 @@ async def serve_app(app: Any, listener: socket.socket) -> AsyncIterator[None]:
                 connection.hang_up()
 
 
+class _IdleTimer:
+    """One task with a deadline that moves. Hypercorn starts a task after each request."""
+
+    def __init__(self, terminated: Any, close: Callable[[], Awaitable[None]]) -> None:
+        self._terminated, self._close = terminated, close
+        self._scope: trio.CancelScope | None = None
+        self._idle = self._ended = False
+
+    async def restart(self, task_group: Any, _: object) -> None:
+        if self._ended:
+            return
+        if self._scope is None:
+            self._scope = trio.CancelScope()
+            task_group.spawn(self._watch, self._scope)
+        self._idle, self._scope.deadline = True, trio.current_time() + HEAD_SECONDS
+
+    async def stop(self) -> None:
+        self._idle = False
+        if self._scope is not None:
+            self._scope.deadline = math.inf
+
+    def end(self) -> None:
+        self._idle, self._ended = False, True
+        if self._scope is not None:
+            self._scope.cancel()
+
+    async def _watch(self, scope: trio.CancelScope) -> None:
+        with scope:
+            await self._terminated.wait()
+        self._scope = None
+        if self._idle:
+            with trio.CancelScope(shield=True):
+                await self._close()
+
+
 class _Connection(TCPServer):
     def __init__(self, app: Any, config: Config, context: WorkerContext, stream: Any) -> None:
         state = ConnectionState({"close_within": self.close_within})
         super().__init__(app, config, context, state, stream)
         self.life = trio.CancelScope()
         self._socket = stream.socket
+        self._head = b""
+        self._idle_timer = _IdleTimer(context.terminated, self._initiate_server_close)
+        self.idle_task = self._idle_timer  # type: ignore[assignment]
+
+    async def protocol_send(self, event: Event) -> None:
+        """Hypercorn would write an answer's head, its body and its end, which may be no bytes."""
+        if not isinstance(event, RawData):
+            await super().protocol_send(event)
+        elif not self._head and _SIZED_HEAD.match(event.data):
+            self._head = event.data  # Its body follows, or else its end.
+        elif data := self._head + event.data:
+            self._head = b""
+            await super().protocol_send(RawData(data))
 
     def close_within(self, seconds: float) -> None:
         """Hypercorn waits for ever to hand an app what that app will not read any more."""
@@ -82,7 +135,7 @@ class _Connection(TCPServer):
     async def _read_data(self) -> None:
         await super()._read_data()
         # Else the descriptor of a client who has left stays open until the idle timer ends.
-        await self.idle_task.stop()
+        self._idle_timer.end()
         self.close_within(LINGER_SECONDS)
 
 
