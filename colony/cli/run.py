@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import resource
 import signal
@@ -46,6 +47,9 @@ if TYPE_CHECKING:
 
 # Some kernels report an unlimited hard limit and then refuse it.
 MAX_DESCRIPTORS = 1 << 16
+# At Python's own first threshold, the collector walks the objects of every turn under way several
+# times, for a tenth of the daemon's CPU. Nearly all of them go by their reference count.
+GC_THRESHOLDS = (20_000, 4, 4)
 
 _EXPLAINED = (
     BootError,
@@ -115,6 +119,7 @@ def _run_colony(flags: Flags, host: Host | None = None) -> int:
         raise click.UsageError("--stdio excludes --daemon and --nats.")
     notify_socket = os.environ.pop("NOTIFY_SOCKET", "")
     _raise_descriptor_limit()
+    gc.set_threshold(*GC_THRESHOLDS)
     document = None if flags.apply is None else read_document(flags.apply)
     with ExitStack() as stack:
         door = None if flags.api is None else stack.enter_context(_open_door(flags, flags.api))
