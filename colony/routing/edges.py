@@ -165,7 +165,7 @@ def _rewrite(sets: Sequence[tuple[str, str]], deletes: Sequence[str]) -> _Rewrit
         for key, value in values:
             new[key] = result = value(context, hop)
             # In a cycle, a modifier could wrap a header once more each time round.
-            if isinstance(result, dict | list) and not is_storable(result):
+            if isinstance(result, (dict, list)) and not is_storable(result):
                 raise CelError(f"the value for {key} is nested more than {MAX_DEPTH} deep")
         for key in deletes:
             new.pop(key, None)

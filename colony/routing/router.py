@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from colony.cel import MAX_COST, Budget, BudgetSpent, CelError
 from colony.model import ids
@@ -83,6 +83,7 @@ class Calling(NamedTuple):
 
 
 _USUAL = Calling()
+_TTL = Message._fields.index("ttl")
 
 
 class Router:
@@ -167,7 +168,8 @@ class Router:
         if emission.target.reserved:
             return self._follow([emission], routed)
         sender, calls = Address(emission.sender), emission.calls
-        exits, steps = exits or self.exits(sender), list[Message]()
+        exits = exits or self.exits(sender)
+        steps: list[Message] = []
         if exits.has_calls and (calling.id or not (calling.plain_only or is_answer(emission))):
             steps = self._call(sender, exits.calls, emission, calling, routed)
         if calling.id and not routed.calls:
@@ -309,7 +311,7 @@ class Router:
         parent_id: str | None,
         routed: Routed,
         *,
-        copies: bool,
+        copies: bool = False,
     ) -> list[Message]:
         """The steps over plain edges."""
         within, steps = None, []
@@ -337,29 +339,34 @@ class Router:
         _, trace_id, _, _, _, reply_to, ttl, _, _, body, created_at, role, _, _ = message
         if edge.modifier is not None and edge.modifier.restore_ttl:
             ttl = max(ttl, self._settings.message_default_ttl)
-        head = (self._new_id(), trace_id, parent_id, sender, edge.target, reply_to, ttl)
-        return _new(Message, (*head, context, hop, body, created_at, role, calls, None))
+        return _new(Message, (
+            self._new_id(), trace_id, parent_id, sender, edge.target, reply_to, ttl, context, hop,
+            body, created_at, role, calls, None,
+        ))  # fmt: skip
 
     def _through(self, hive: Node, message: Message, routed: Routed) -> list[Message] | None:
         """The steps on from a hive, or `None` if nothing there takes the message."""
         address, context, hop = hive.address, message.context, message.hop
-        exits, steps, taken = self.exits(address), list[Message](), False
-        edges, entering = exits.plain, False
-        if message.calls or exits.has_calls:
-            sender, own = Address(message.sender), self._call_of(hive, message)
-            inside = sender != EXTERNAL and not sender.reserved and address.contains(sender)
-            answering = own is not None and inside and not own.from_inside
-            entering, opened = own is not None and not answering, len(routed.calls)
-            # A hive's call edge is for what crosses its boundary in that direction.
-            if exits.has_calls and (entering or not is_answer(message)):
-                crossing = exits.group(call=True, outward=inside)
-                steps = self._call(address, crossing, message, _USUAL, routed)
-            taken = len(routed.calls) > opened
-            if answering:
-                edges = exits.group(call=False, outward=True)
-                if not taken:
-                    routed.answers.append(message._replace(sender=address, parent_id=message.id))
-                    taken = True
+        exits = self.exits(address)
+        edges = exits.plain
+        if not (message.calls or exits.has_calls):
+            fired = edges.fire(context, hop, routed.faults)
+            return self._cross(address, fired, message, message.id, routed) if fired else None
+        steps: list[Message] = []
+        sender, own = Address(message.sender), self._call_of(hive, message)
+        inside = sender != EXTERNAL and not sender.reserved and address.contains(sender)
+        answering = own is not None and inside and not own.from_inside
+        entering, opened = own is not None and not answering, len(routed.calls)
+        # A hive's call edge is for what crosses its boundary in that direction.
+        if exits.has_calls and (entering or not is_answer(message)):
+            crossing = exits.group(call=True, outward=inside)
+            steps = self._call(address, crossing, message, _USUAL, routed)
+        taken = len(routed.calls) > opened
+        if answering:
+            edges = exits.group(call=False, outward=True)
+            if not taken:
+                routed.answers.append(message._replace(sender=address, parent_id=message.id))
+                taken = True
         fired = edges.fire(context, hop, routed.faults, defaults=not taken)
         if entering and is_request(hop):
             serving = [] if taken else self._offering(fired)
@@ -380,7 +387,9 @@ class Router:
             if node is None or not node.active or message.ttl <= 0:
                 steps += self._stray(message, node, routed)
                 continue
-            message = _new(Message, (*message[:6], message.ttl - 1, *message[7:]))
+            fields: list[Any] = [*message]
+            fields[_TTL] -= 1
+            message = _new(Message, fields)
             routed.hops.append((message, node))
             if node.config.type != HIVE:
                 continue
