@@ -1,9 +1,7 @@
 """Finding the documents of a folder, and reading one into passages."""
 
-import io
 import os
 import stat
-from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -11,36 +9,16 @@ from pathlib import Path
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from cells.knowledge import passages
+from cells.knowledge import reader
+from cells.knowledge.reader import Unreadable as Unreadable
 from colony.process import Children, Frames, LastWords, Sandbox, standalone
 
 MAX_TEXT_BYTES = 20 * 1024**2
 MAX_PDF_BYTES = 100 * 1024**2
-PDF_SECONDS = 300
+READ_SECONDS = 300
+# Markup can take a thousand times its size to parse, so a longer text gets a process of its own.
+MAX_INLINE_BYTES = 64 * 1024
 
-
-class Unreadable(Exception):
-    """Its text says why, to follow the file's name."""
-
-
-def _of_html(html: str) -> list[str]:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
-
-    page = BeautifulSoup(html, "html.parser")
-    for element in page(["script", "style", "nav", "template", "svg"]):
-        element.decompose()
-    converter = MarkdownConverter(
-        heading_style="atx", strip=["a", "img"], escape_asterisks=False, escape_underscores=False
-    )
-    return passages.of_markdown(converter.convert_soup(page))
-
-
-_TEXTS: dict[str, Callable[[str], list[str]]] = {
-    **dict.fromkeys((".md", ".markdown", ".mdx"), passages.of_markdown),
-    **dict.fromkeys((".txt", ".text", ".rst"), passages.of_text),
-    **dict.fromkeys((".html", ".htm"), _of_html),
-}
 # Whoever puts one of these in the folder expects it to be found, and should hear that it is not.
 _OFFICE = (".doc", ".docx", ".odt", ".rtf", ".ppt", ".pptx", ".xls", ".xlsx", ".epub")
 
@@ -61,7 +39,7 @@ def scan(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
                 note(path, "a link to a folder is not followed")
         for name in files:
             path, suffix = os.path.join(parent, name), os.path.splitext(name)[1].lower()
-            if name.startswith((".", "~$")) or suffix not in (*_TEXTS, ".pdf", *_OFFICE):
+            if name.startswith((".", "~$")) or suffix not in (*reader.TEXTS, ".pdf", *_OFFICE):
                 continue
             try:
                 stamps[path[len(top) + 1 :]] = _stamp(path, top, suffix)
@@ -101,51 +79,36 @@ async def read(
     path: Path, content: bytes, children: Children, log: FilteringBoundLogger
 ) -> list[str]:
     """Raises `Unreadable`."""
-    if (suffix := path.suffix.lower()) != ".pdf":
-        return await trio.to_thread.run_sync(_read_text, suffix, content, abandon_on_cancel=True)
+    if (suffix := path.suffix.lower()) != ".pdf" and len(content) <= MAX_INLINE_BYTES:
+        return await trio.to_thread.run_sync(reader.read, suffix, content, abandon_on_cancel=True)
     try:
-        return await _read_pdf(content, children, log)
+        return await _read_apart(suffix, content, children, log)
     except OSError as error:
-        raise Unreadable(f"the PDF reader did not start: {error.strerror}") from None
+        raise Unreadable(f"its reader did not start: {error.strerror}") from None
 
 
-def _read_text(suffix: str, content: bytes) -> list[str]:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-        if "\0" in text:
-            raise Unreadable("it holds NUL bytes; save it as UTF-8 text")
-        return _TEXTS[suffix](text)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"line {line} is not UTF-8; save it as UTF-8") from None
-    except Unreadable:
-        raise
-    except Exception as error:  # One odd file must not crash the cell again and again.
-        raise Unreadable(f"its parser failed with {type(error).__name__}") from None
-
-
-async def _read_pdf(content: bytes, children: Children, log: FilteringBoundLogger) -> list[str]:
-    command = standalone.command("cells.knowledge.pdf", "-P")
+async def _read_apart(
+    suffix: str, content: bytes, children: Children, log: FilteringBoundLogger
+) -> list[str]:
+    command = standalone.command("cells.knowledge.reader", "-P")
     env = children.environment(Sandbox("restricted")) | standalone.environment()
     last_words, frames = LastWords([]), []
     async with (
         children.spawn(command, env=env, kill_grace=0) as child,
         trio.open_nursery() as tasks,
     ):
-        tasks.cancel_scope.relative_deadline = PDF_SECONDS
+        tasks.cancel_scope.relative_deadline = READ_SECONDS
         tasks.start_soon(last_words.drain, child.stderr)
         with suppress(trio.BrokenResourceError):
+            await child.stdin.send_all(f"{suffix}\n".encode())
             await child.stdin.send_all(content)
         await child.stdin.aclose()
         frames = [frame async for frame in Frames(child.stdout, log)]
         code = await child.wait()
     if tasks.cancel_scope.cancelled_caught:
-        raise Unreadable(f"reading it took more than {PDF_SECONDS} s")
+        raise Unreadable(f"reading it took more than {READ_SECONDS} s")
     if code:
-        raise Unreadable(await last_words.explain("the PDF reader", code))
+        raise Unreadable(await last_words.explain("its reader", code))
     if frames and "error" in frames[-1]:
-        raise Unreadable(f"it is not a readable PDF: {frames[-1]['error'][:200]}")
-    sections = [frame["section"] for frame in frames]
-    if not (found := await trio.to_thread.run_sync(passages.of_sections, sections)):
-        raise Unreadable("it holds no text; a scan needs OCR first")
-    return found
+        raise Unreadable(frames[-1]["error"])
+    return [frame["passage"] for frame in frames]

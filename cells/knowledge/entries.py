@@ -10,6 +10,7 @@ Triggers keep the indexes in step with `entries`, so each change is whole or abs
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from itertools import islice
 from typing import NamedTuple
 
 import apsw
@@ -70,7 +71,8 @@ CREATE TRIGGER IF NOT EXISTS entry_removed AFTER DELETE ON entries BEGIN
 END;
 """
 
-# One statement for all: FTS5 writes a segment of its index at the end of each.
+# One statement for many: FTS5 writes a segment of its index at the end of each.
+_ROWS_AT_ONCE = 1000
 _ADD = """
 INSERT INTO entries (id, digest, position, terms, text, scope, tag, source, user_id, channel)
 SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, ?, ?, ?, ?, ?
@@ -181,7 +183,7 @@ def _add(
     placed: Iterable[tuple[int, str]],
     by: Author,
 ) -> None:
-    rows = [
+    rows = (
         (
             entry_id(scope, source, text),
             _digest(scope, text),
@@ -190,8 +192,9 @@ def _add(
             text,
         )
         for position, text in placed
-    ]
-    connection.execute(_ADD, (scope, tag(scope), source, *by, dumps(rows)))
+    )
+    while some := [*islice(rows, _ROWS_AT_ONCE)]:
+        connection.execute(_ADD, (scope, tag(scope), source, *by, dumps(some)))
 
 
 def _digest(*parts: str) -> str:

@@ -6,7 +6,7 @@ import pytest
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
-from cells.knowledge import folder, passages
+from cells.knowledge import documents, entries, folder, passages, reader
 from tests.cells.knowledge_support import knowledge, until
 
 
@@ -50,6 +50,19 @@ def test_long_text_is_cut_without_loss(unit):
     assert max(map(len, pieces)) <= passages.MAX_CHARS
     assert "".join("".join(pieces).split()) == "".join(unit.split()) * 3000
     assert all(piece.endswith(unit.strip()) for piece in pieces)
+
+
+async def test_a_long_document_is_parsed_outside_the_daemon(tmp_path, docs, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_PASSAGES", 0)  # in this process, and so not in a child
+    monkeypatch.setattr(entries, "_ROWS_AT_ONCE", 10)
+    filler = "".join(f"Sentence {n}. " for n in range(documents.MAX_INLINE_BYTES // 10))
+    (docs / "long.md").write_text(f"{filler}\n\n# Returns\n\nWithin thirty days.")
+    (docs / "short.md").write_text("Shipping is free.")
+    async with knowledge(tmp_path, folder="docs") as cell:
+        await until(cell.trouble)
+        assert "short.md (it has more than 0 passages" in cell.trouble()
+        [hit] = await cell.search("return")
+        assert hit["text"] == "Returns\n\nWithin thirty days."
 
 
 async def test_each_format_is_read_and_each_bad_file_is_named(tmp_path, docs):
