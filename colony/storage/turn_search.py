@@ -18,11 +18,13 @@ from typing import Any, NamedTuple
 import apsw
 from attrs import frozen
 
-from colony.storage import scores, turns
+from colony.storage import reading, scores, turns
 from colony.storage.turns import Turn
 
 ANY_ERROR = "any"
 MAX_TOTAL = 200
+# Of a turn's text, and of its answer. Nothing else is committed while they are indexed.
+MAX_INDEXED_CHARS = 100_000
 
 # Thai and Lao, Tibetan and Burmese, Khmer, kana and Han, Hangul, and the rarer Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
@@ -66,13 +68,11 @@ def is_behind(connection: apsw.Connection) -> bool:
 def index_more(connection: apsw.Connection, limit: int) -> bool:
     """Index the next turns. Returns whether more may wait."""
     new = turns.after(connection, connection.execute("SELECT upto FROM turns_indexed").get, limit)
-    rescored: Any = connection.execute(
-        "DELETE FROM rescored_turns WHERE id IN (SELECT id FROM rescored_turns LIMIT ?)"
-        " RETURNING id",
-        (limit,),
-    ).fetchall()
+    due: Any = connection.execute("SELECT id FROM rescored_turns LIMIT ?", (limit,))
+    rescored = turns.fitting(connection, [id_ for (id_,) in due], turns.BATCH_BYTES)
+    connection.executemany("DELETE FROM rescored_turns WHERE id = ?", [(n,) for n in rescored])
     # Oldest first: the index starts a new segment whenever the ids go down.
-    batch = [*reversed(turns.with_ids(connection, [id_ for (id_,) in rescored])), *new]
+    batch = [*reversed(turns.with_ids(connection, rescored)), *new]
     scored = scores.of_turns(connection, [turn.id for turn in batch])
     rows = [(turn.id, " ".join(_terms_of(turn, scored.get(turn.id, {})))) for turn in batch]
     connection.executemany("REPLACE INTO turn_terms (rowid, terms) VALUES (?, ?)", rows)
@@ -80,7 +80,7 @@ def index_more(connection: apsw.Connection, limit: int) -> bool:
         last = {turn.channel: turn.id for turn in new}
         connection.executemany("REPLACE INTO last_turns (channel, id) VALUES (?, ?)", last.items())
         connection.execute("UPDATE turns_indexed SET upto = ?", (new[-1].id,))
-    return limit in (len(new), len(rescored))
+    return turns.is_full(batch, limit)
 
 
 def purge(connection: apsw.Connection) -> None:
@@ -93,8 +93,9 @@ def search(connection: apsw.Connection, wanted: Search, limit: int, before: int 
     cap = max(limit, MAX_TOTAL)
     with closing(_matches(connection, wanted, before or 2**63 - 1)) as rows:
         ids = [id_ for (id_,) in islice(rows, cap + 1)]
-    following = ids[limit - 1] if len(ids) > limit else None
-    page = turns.with_ids(connection, ids[:limit])
+    shown = turns.fitting(connection, ids[:limit], reading.MAX_PAGE_BYTES)
+    following = shown[-1] if len(ids) > len(shown) else None
+    page = turns.with_ids(connection, shown)
     return Page(page, min(len(ids), cap), len(ids) > cap, following)
 
 
@@ -168,10 +169,10 @@ def _score_tag(check: str | None, tenth: int) -> str:
 
 
 def _terms_of(turn: Turn, scored: Mapping[str, float]) -> Iterator[str]:
-    yield (text := _terms(turn.text))
+    yield (text := _terms(turn.text[:MAX_INDEXED_CHARS]))
     # Between the two texts, so that no phrase runs from one into the other.
     yield from _tags(turn.user_id, turn.channel, turn.agent, turn.error_code)
-    yield (answer := _terms(turn.answer))
+    yield (answer := _terms(turn.answer[:MAX_INDEXED_CHARS]))
     yield from _tags(None, None, None, turn.error_code and ANY_ERROR)
     yield from (*_pairs(text), *_pairs(answer))
     for check, score in scored.items():

@@ -46,6 +46,7 @@ class Answered(NamedTuple):
     body: JsonObject
 
 
+BATCH_BYTES = 256 * 1024
 WRITTEN = Turn._fields[1:]
 _SELECT = f"SELECT {', '.join(Turn._fields)} FROM turns"
 
@@ -56,8 +57,27 @@ def recent(connection: apsw.Connection, limit: int, *, late: bool = True) -> lis
 
 
 def after(connection: apsw.Connection, turn_id: int, limit: int) -> list[Turn]:
-    """Oldest first, for whoever follows the turns as they come."""
-    return _select(connection, "WHERE id > ? ORDER BY id LIMIT ?", turn_id, limit)
+    """Oldest first, for whoever follows the turns as they come. Long ones come few at a time."""
+    rows: Any = connection.execute(
+        "SELECT id FROM turns WHERE id > ? ORDER BY id LIMIT ?", (turn_id, limit)
+    )
+    ids = fitting(connection, [id_ for (id_,) in rows], BATCH_BYTES)
+    return with_ids(connection, ids)[::-1]
+
+
+def is_full(batch: Sequence[Turn], limit: int) -> bool:
+    """Whether `after` may have left turns for a next batch. A character has up to four bytes."""
+    size = sum(len(turn.text) + len(turn.answer) for turn in batch)
+    return len(batch) >= limit or 4 * size >= BATCH_BYTES
+
+
+def fitting(connection: apsw.Connection, ids: Sequence[int], max_bytes: int) -> list[int]:
+    """The first of `ids`, up to the one with which their texts reach `max_bytes`."""
+    size = "SELECT octet_length(text) + octet_length(answer) FROM turns WHERE id = ?"
+    for count, id_ in enumerate(ids, 1):
+        if (max_bytes := max_bytes - (connection.execute(size, (id_,)).get or 0)) <= 0:
+            return list(ids[:count])
+    return list(ids)
 
 
 def with_ids(connection: apsw.Connection, ids: Sequence[int]) -> list[Turn]:

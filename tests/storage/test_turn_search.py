@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.search import add_turns
-from colony.storage import migrations, turn_search
+from colony.storage import migrations, reading, turn_search, turns
 from colony.storage.turn_search import MAX_TOTAL, Search
 
 SAID = [
@@ -87,3 +87,19 @@ def test_the_first_page_takes_no_more_steps_in_a_larger_table(wanted):
         return len(taken)
 
     assert steps(3000) < 1.5 * steps(300)
+
+
+def test_long_turns_are_indexed_few_at_a_time_and_by_their_start():
+    long = "first " + "x" * turns.BATCH_BYTES + " last"
+    with closing(indexed([{"text": long}] * 3)) as connection:
+        assert len(turns.after(connection, 0, 200)) == 1
+        assert (len(found(connection, "first")), found(connection, "last")) == (3, [])
+
+
+def test_a_page_of_long_turns_ends_early_and_says_where_to_go_on(monkeypatch):
+    monkeypatch.setattr(reading, "MAX_PAGE_BYTES", 150)
+    with closing(indexed([{"text": "b " * 50}] * 3)) as connection:
+        page = turn_search.search(connection, Search(text="b"), 50, None)
+        rest = turn_search.search(connection, Search(text="b"), 50, page.next)
+    assert [[turn.id for turn in each.turns] for each in (page, rest)] == [[3, 2], [1]]
+    assert rest.next is None

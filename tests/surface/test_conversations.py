@@ -108,6 +108,17 @@ async def test_a_conversation_reads_as_a_chat_with_its_calls(tmp_path):
     assert (call["name"], call["arguments"], call["result"]) == ("order", {"id": 7}, "late")
 
 
+async def test_a_page_ends_early_where_its_turns_are_long_with_their_calls(tmp_path, monkeypatch):
+    monkeypatch.setattr("colony.storage.reading.MAX_PAGE_BYTES", 100)
+    shop = Shop(uses(("order", {"id": 7})), order=lambda id: "late")
+    async with served(shop, tree(tmp_path, tools=["order"])) as http:
+        for said in ("one", "two", "three"):
+            await shop.ask(said)
+        page = await get(http, f"{ROUTE}/turns", channel="c1")
+        earlier = await get(http, f"{ROUTE}/turns", channel="c1", before=page["next"])
+    assert [turn["text"] for turn in page["turns"] + earlier["turns"]] == ["three", "two"]
+
+
 async def test_cancelling_answers_the_running_and_the_queued_turns_and_spares_others(tmp_path):
     go_on, cut_off = trio.Event(), []
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 import apsw
+import orjson
 import trio
 from attrs import field, frozen
 
@@ -61,10 +62,13 @@ class Conversations:
 
         def read(connection: apsw.Connection) -> JsonObject:
             page = turn_search.search(connection, wanted, limit, before)
-            shown = _scored(connection, page.turns)
-            for turn, entry in zip(page.turns, shown, strict=True):
+            shown, room = _scored(connection, page.turns), reading.MAX_PAGE_BYTES
+            for count, (turn, entry) in enumerate(zip(page.turns, shown, strict=True)):
+                if room <= 0:
+                    return {"turns": shown[:count][::-1], "next": page.turns[count - 1].id}
                 calls = turns.calls(connection, self._services.blobs, turn)
                 entry["calls"] = [call._asdict() for call in calls]
+                room -= len(orjson.dumps(entry))
             return {"turns": shown[::-1], "next": page.next}
 
         await self._catch_up()

@@ -110,7 +110,7 @@ class Scorer:
                 ready, unfinished = list[turns.Turn](), list[turns.Turn]()
                 for turn in (*self._unfinished, *(turn for turn in new if not turn.late)):
                     (unfinished if self._traces.is_open(turn.trace_id) else ready).append(turn)
-                self._unfinished, more = unfinished[-BACKLOG:], len(new) == _BATCH
+                self._unfinished, more = unfinished[-BACKLOG:], turns.is_full(new, _BATCH)
                 self._cursor = new[-1].id if new else self._cursor
                 if ready:
                     await self._score(await journal.read(partial(self._read, ready)))
