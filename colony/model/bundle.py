@@ -21,7 +21,8 @@ SETTINGS, CHECKS = "colony.json", "checks.py"
 FOLDERS, TOP_FILES = (MAIN, TEMPLATES), (SETTINGS, CHECKS)
 
 MAX_FILE_BYTES = 32 * MIB
-MAX_PROJECT_BYTES = 128 * MIB
+# It travels as one JSON document, and parsing that can take six times its size.
+MAX_PROJECT_BYTES = 48 * MIB
 MAX_FILES = 50_000
 
 # Secrets, data, and what editors and interpreters leave behind.

@@ -182,7 +182,9 @@ class Call:
 
     def checked(self) -> JsonObject:
         """The body, which fits the route's schema."""
-        document: JsonObject = self.json()
+        return self.check(self.json())
+
+    def check(self, document: JsonObject) -> JsonObject:
         if error := next(self.route.validator.iter_errors(document), None):
             place = error.json_path.removeprefix("$").removeprefix(".") or "the body"
             cause = f"{error.validator} must be {error.validator_value}"

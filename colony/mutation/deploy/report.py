@@ -14,7 +14,26 @@ from colony.mutation.inverse import is_secret
 MAX_DIFF_BYTES = 256 * 1024
 MAX_DIFF_LINES = 5000  # comparing them takes quadratic time at worst
 MAX_SHOWN_BYTES = 4 * 1024 * 1024  # beyond that, changes are only named
+MAX_COMPARED = 50_000_000  # old lines times new lines, for all the texts of a plan
 HIDDEN = "[hidden]"
+
+
+class _Differ:
+    def __init__(self) -> None:
+        self._left = MAX_COMPARED
+
+    def lines(self, old: bytes, new: bytes) -> JsonObject:
+        sizes = {"old_bytes": len(old), "new_bytes": len(new)}
+        if len(old) + len(new) > 2 * MAX_DIFF_BYTES or b"\0" in old + new:
+            return sizes
+        try:
+            was, will = (text.decode("utf-8-sig").splitlines() for text in (old, new))
+        except UnicodeDecodeError:
+            return sizes
+        if len(was) + len(will) > 2 * MAX_DIFF_LINES or len(was) * len(will) > self._left:
+            return sizes
+        self._left -= len(was) * len(will)
+        return {"diff": list(unified_diff(was, will, lineterm="", n=2))[2:]}
 
 
 def named(key: Key) -> str:
@@ -73,7 +92,7 @@ def changes(
     keys: Iterable[Key], source: Source, live: Live, new: dict[Key, str], state: dict[Key, str]
 ) -> list[JsonObject]:
     """Edges are left out, since a plan lists them. So are the keys of a node that is removed."""
-    found, room = [], MAX_SHOWN_BYTES
+    found, room, differ = [], MAX_SHOWN_BYTES, _Differ()
     for key in keys:
         subject, kind, _ = key
         node = (subject, NODE, "")
@@ -82,15 +101,15 @@ def changes(
         action = "remove" if key not in new else "change" if key in state else "add"
         entry = {"path": subject, "kind": kind, "name": _label(key), "action": action}
         if room > 0 and kind in MEMBERS:
-            entry |= _values(key, source, live)
+            entry |= _values(key, source, live, differ)
         elif room > 0 and kind in (FILE, TEMPLATE):
-            entry |= _contents(key, source, live, key in state)
+            entry |= differ.lines(*_contents(key, source, live, key in state))
         room -= len(dumps(entry))
         found.append(entry)
     return found
 
 
-def _values(key: Key, source: Source, live: Live) -> JsonObject:
+def _values(key: Key, source: Source, live: Live, differ: _Differ) -> JsonObject:
     was, will = live.node(Address(key[0])), source.nodes.get(Address(key[0]))
     shown: dict[str, Json] = {}
     for side, document in (("old", was and was.config.document), ("new", will and will.document)):
@@ -99,24 +118,12 @@ def _values(key: Key, source: Source, live: Live) -> JsonObject:
             shown[side] = HIDDEN if is_secret(document, key[2], value) else value
     texts = [shown.get(side, "") for side in ("old", "new")]
     if all(isinstance(text, str) for text in texts) and any("\n" in text for text in texts):
-        return _lines(texts[0].encode(), texts[1].encode())
+        return differ.lines(texts[0].encode(), texts[1].encode())
     return shown
 
 
-def _contents(key: Key, source: Source, live: Live, stands: bool) -> JsonObject:
+def _contents(key: Key, source: Source, live: Live, stands: bool) -> tuple[bytes, bytes]:
     # A file that no deploy has written may be a cell's data, which an agent may not read.
     readable = live.facts.by_operator or key in live.records
     old = live.content(key) if stands and readable else None
-    return _lines(old or b"", source.content(key) or b"")
-
-
-def _lines(old: bytes, new: bytes) -> JsonObject:
-    sizes = {"old_bytes": len(old), "new_bytes": len(new)}
-    both = old + new
-    if len(both) > 2 * MAX_DIFF_BYTES or b"\0" in both or both.count(b"\n") > 2 * MAX_DIFF_LINES:
-        return sizes
-    try:
-        lines = [text.decode("utf-8-sig").splitlines() for text in (old, new)]
-    except UnicodeDecodeError:
-        return sizes
-    return {"diff": list(unified_diff(lines[0], lines[1], lineterm="", n=2))[2:]}
+    return old or b"", source.content(key) or b""

@@ -6,6 +6,7 @@ A deploy is the mutation `bundle.mutation()`, so the gate, the log and undo trea
 import re
 from collections.abc import Mapping
 
+import trio
 from attrs import evolve, frozen
 
 from colony.model.address import Address
@@ -23,6 +24,8 @@ from colony.mutation.names import lineage
 from colony.mutation.plan import Refusal
 from colony.runtime.rewiring.rewirer import OPERATOR, Rewirer
 from colony.runtime.rewiring.verdicts import Origin, Verdict
+
+MAX_FAULTS = 100
 
 _NODE = re.compile(rf"(/[^:]*?)(?:/?{re.escape(CONFIG)})?: (.*)", re.S)
 _LINE = re.compile(r"line (\d+)(?:, column \d+)?: ")
@@ -47,7 +50,7 @@ class Deploys:
         document = bundle.mutation(prune=prune) | ({"proposal": proposal} if proposal else {})
         document["deploy"] |= {"served": True} if served else {}
         verdict = await self._rewirer.submit(document, origin, bundle.contents())
-        return located(verdict, bundle.files)
+        return await located(verdict, bundle.files)
 
     async def plan(
         self, bundle: Bundle, origin: Origin = OPERATOR, *, prune: bool = False, replay: int = 0
@@ -55,24 +58,29 @@ class Deploys:
         """Nothing is stored, and no code is imported."""
         with self._rewirer.lending(bundle.contents()):
             verdict = await self._rewirer.preview(bundle.mutation(prune=prune), replay, origin)
-        return located(verdict, bundle.files)
+        return await located(verdict, bundle.files)
 
     async def export(self) -> Export | Refusal:
         return await self._rewirer.reading(export)
 
 
-def located(verdict: Verdict, files: Mapping[str, bytes]) -> Verdict:
-    """A refusal, with each fault at its file and line in the project."""
+async def located(verdict: Verdict, files: Mapping[str, bytes]) -> Verdict:
+    """A refusal, with each of its first faults at its file and line in the project."""
     outcome = verdict.document.get("mutation", {})
     if verdict.outcome != "rejected" or not outcome.get("violations"):
         return verdict
-    faults, lines, listed = [], [], []
-    for given in outcome["violations"]:
+    return await trio.to_thread.run_sync(_located, outcome, files)
+
+
+def _located(outcome: JsonObject, files: Mapping[str, bytes]) -> Verdict:
+    lines, listed = [], []
+    for given in outcome["violations"][:MAX_FAULTS]:
         fault, file, line = _locate(Violation(**given), files)
         where = "" if file is None else f"{file}:{line}: " if line else f"{file}: "
-        faults.append(fault)
         lines.append(f"{where}{fault.message}")
         listed.append(given | {"message": fault.message, "file": file, "line": line})
+    if more := len(outcome["violations"]) - len(listed):
+        lines.append(f"and {more} more")
     return Verdict.of("mutation", outcome | {"details": "\n".join(lines), "violations": listed})
 
 

@@ -1,9 +1,12 @@
 """A project's source, to the colony and back."""
 
+import traceback
+
 import trio
 
 from colony.model.bundle import MAX_PROJECT_BYTES, Bundle
 from colony.model.faults import Faults
+from colony.model.json import JsonObject
 from colony.mutation.plan import Refusal
 from colony.runtime.admin.query_params import Param
 from colony.runtime.rewiring.replay import MAX_REPLAY
@@ -12,6 +15,9 @@ from colony.surface.errors import Refused
 from colony.surface.exchange import BodyLimit
 from colony.surface.routes import OPERATOR, WRITERS, Answer, Call, Routes
 from colony.surface.shapes import BOOLEAN, OBJECT, STRING, array, having, maybe, shape
+
+# Base64 adds a third, and the rest is for the names.
+PROJECT_LIMIT = BodyLimit(MAX_PROJECT_BYTES * 11 // 8)
 
 routes = Routes()
 
@@ -36,15 +42,12 @@ routes = Routes()
         202: "The gate holds it for a person.",
         422: "Rejected: each of the `violations` has its `file` and `line`.",
     },
-    limit=BodyLimit(MAX_PROJECT_BYTES * 3 // 2),
+    limit=PROJECT_LIMIT,
 )
 async def deploy(call: Call) -> Answer:
     """Converge on a project, in one mutation. `files` maps each path to text or `{"base64"}`."""
     body = await trio.to_thread.run_sync(call.checked)
-    try:
-        bundle = await trio.to_thread.run_sync(Bundle.from_json, body)
-    except Faults as error:
-        raise Refused(400, "invalid_request", str(error)) from None
+    bundle = await bundle_of(body)
     deploys, origin, prune = call.colony.deploys, origin_of(call), body.get("prune", False)
     if body.get("plan"):
         replay = call.query["replay"]
@@ -62,3 +65,14 @@ async def export(call: Call) -> Answer:
     if isinstance(found, Refusal):
         raise Refused(409, found.code, found.violations[0].message)
     return await trio.to_thread.run_sync(found.to_json)
+
+
+async def bundle_of(body: JsonObject) -> Bundle:
+    """Empties the body's `files`, which can take four times the memory of the bundle."""
+    try:
+        return await trio.to_thread.run_sync(Bundle.from_json, body)
+    except Faults as error:
+        traceback.clear_frames(error.__traceback__)  # They would hold the files until a collection.
+        raise Refused(400, "invalid_request", str(error)) from None
+    finally:
+        body["files"].clear()

@@ -4,8 +4,6 @@ from functools import partial
 
 import trio
 
-from colony.model.bundle import MAX_PROJECT_BYTES, Bundle
-from colony.model.faults import Faults
 from colony.model.message import Role
 from colony.mutation.plan import Refusal
 from colony.runtime.admin.query_params import BadQuery, Param
@@ -16,9 +14,8 @@ from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.deploys import located
 from colony.runtime.rewiring.verdicts import Verdict
 from colony.storage import scores
+from colony.surface.api.deploys import PROJECT_LIMIT, bundle_of
 from colony.surface.api.mutations import origin_of, verdict_reply
-from colony.surface.errors import Refused
-from colony.surface.exchange import BodyLimit
 from colony.surface.routes import READERS, WRITERS, Answer, Call, Reply, Routes
 from colony.surface.shapes import BOOLEAN, INTEGER, OBJECT, STRING, array, having, maybe, shape
 
@@ -54,7 +51,7 @@ routes = Routes()
         409: "Too many rehearsals are running.",
         422: "The change itself would be rejected, as the verdict says.",
     },
-    limit=BodyLimit(MAX_PROJECT_BYTES * 3 // 2),
+    limit=PROJECT_LIMIT,
 )
 async def start_rehearsal(call: Call) -> Answer:
     """Play recorded turns through a changed copy. The body is that of a mutation or a deploy."""
@@ -64,17 +61,14 @@ async def start_rehearsal(call: Call) -> Answer:
         raise BadQuery(f"last: an agent may ask for {MAX_AGENT_TURNS} turns at most")
     bundle = None
     if isinstance(body, dict) and "files" in body:
-        try:
-            bundle = await trio.to_thread.run_sync(Bundle.from_json, call.checked())
-        except Faults as error:
-            raise Refused(400, "invalid_request", str(error)) from None
+        bundle = await bundle_of(call.check(body))
         prune = body.get("prune", False)
         started = await rehearsals.start_deploy(bundle, *asked, max_model_calls=cap, prune=prune)
     else:
         started = await rehearsals.start(body, *asked, max_model_calls=cap)
     if isinstance(started, Refusal):
         verdict = Verdict.of("mutation", verdicts.rejected(None, started))
-        return verdict_reply(located(verdict, bundle.files) if bundle else verdict)
+        return verdict_reply(await located(verdict, bundle.files) if bundle else verdict)
     await _wait(call, started)
     return Reply(202 if started.state == "running" else 200, {"rehearsal": started.to_json()})
 
