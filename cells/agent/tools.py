@@ -15,6 +15,7 @@ from colony.cell import (
     JsonObject,
     arguments,
     dumps,
+    loads,
     result_turn,
     tool_request,
     truncate,
@@ -84,6 +85,6 @@ def late_turns(answer: Delivery, max_bytes: int) -> list[JsonObject]:
 
 def _parsed(text: object) -> object:
     try:
-        return orjson.loads(text) if isinstance(text, str) else None
+        return loads(text) if isinstance(text, str) else None
     except orjson.JSONDecodeError:
         return None

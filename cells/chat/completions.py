@@ -6,7 +6,7 @@ import orjson
 
 from cells.chat.errors import Failure, invalid
 from cells.chat.transcripts import Answer
-from colony.cell import Json, JsonObject, text_turn
+from colony.cell import Json, JsonObject, loads, text_turn
 
 MAX_MESSAGES = 2000
 DONE = b"data: [DONE]\n\n"
@@ -25,7 +25,7 @@ class Completion(NamedTuple):
 
 def read_completion(content: bytes) -> Completion:
     try:
-        request = orjson.loads(content)
+        request = loads(content)
     except orjson.JSONDecodeError as error:
         raise invalid(None, f"The body is not JSON: {error}.", "invalid_json") from None
     if not isinstance(request, dict):

@@ -70,7 +70,7 @@ def read_output(run: Run, contract: Contract, duration_ms: int) -> list[Emission
         silent = "was killed by a signal" if run.exit_code < 0 else "failed and printed nothing"
         raise CellError("script_failed", text or f"the script {silent}", **facts)
     try:
-        printed = loads(run.stdout.head.decode(errors="replace").encode())
+        printed = _parsed(run.stdout.head)
     except orjson.JSONDecodeError as error:
         problem = f"is not JSON: {error}" if run.stdout.head.strip() else "is empty"
         raise CellError("invalid_json", f"the script's stdout {problem}", **facts) from None
@@ -92,3 +92,13 @@ def read_output(run: Run, contract: Contract, duration_ms: int) -> list[Emission
         if fault := contract.check_emits(emission.body, emission.hop):
             raise CellError("contract_violation", f"emits.{fault}", duration_ms=duration_ms)
     return emissions
+
+
+def _parsed(stdout: bytearray) -> Json:
+    """Bytes that are not UTF-8 are replaced. That takes two copies, so only where there are any."""
+    try:
+        return loads(stdout)
+    except orjson.JSONDecodeError as error:
+        if "UTF-8" not in error.msg:
+            raise
+    return loads(stdout.decode(errors="replace").encode())

@@ -13,7 +13,7 @@ from typing import Protocol
 import orjson
 
 from cells.llm.failures import Failure, bad_reply
-from colony.cell import Json, JsonObject
+from colony.cell import Json, JsonObject, loads
 from colony.toolkit.http import MAX_REPLY_BYTES, TooLarge
 
 # Each token comes wrapped in some hundred bytes.
@@ -99,7 +99,7 @@ class Reader:
 
 def _object(content: bytearray, what: str) -> JsonObject:
     try:
-        value: Json = orjson.loads(content.decode(errors="replace"))
+        value: Json = loads(content.decode(errors="replace"))
     except orjson.JSONDecodeError as error:
         raise bad_reply(f"{what} is cut off or not JSON: {error}") from None
     match value:

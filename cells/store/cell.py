@@ -27,6 +27,7 @@ from colony.cell import (
     ToolSpec,
     arguments,
     dumps,
+    loads,
     result_turn,
     turns,
 )
@@ -109,7 +110,7 @@ def _requests(body: JsonObject) -> list[tuple[str, Json]]:
     requests = []
     for number, call in enumerate(calls, 1):
         try:
-            requests.append((call.get("id") or "", orjson.loads(call.get("text") or "")))
+            requests.append((call.get("id") or "", loads(call.get("text") or "")))
         except orjson.JSONDecodeError as error:
             raise Invalid("", f"the text of tool call {number} is not JSON: {error}") from None
     return requests

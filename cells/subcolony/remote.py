@@ -24,6 +24,7 @@ from colony.cell import (
     JsonObject,
     dumps_sorted,
     is_storable,
+    loads,
 )
 from colony.jetstream import Letter, Queue, Refused, TooLarge, offered_by, open_broker, queues
 from colony.toolkit.backoff import Outage
@@ -179,7 +180,7 @@ class RemoteLink:
 
 def _frame_in(data: bytes) -> JsonObject | None:
     try:
-        frame = orjson.loads(data)
+        frame = loads(data)
     except orjson.JSONDecodeError:
         return None
     return frame if isinstance(frame, dict) and is_storable(frame) else None

@@ -13,6 +13,8 @@ from urllib.parse import parse_qs
 
 import orjson
 
+from colony.cell import loads
+
 SchemeName = Literal["standard", "github", "stripe"]
 Headers = Mapping[str, str]
 
@@ -72,7 +74,7 @@ def _tagged(entries: Sequence[str], tag: str) -> list[str]:
 def _members(text: str) -> dict[str, str]:
     """The strings at the top of a JSON object."""
     try:
-        value = orjson.loads(text)
+        value = loads(text)
     except orjson.JSONDecodeError:
         return {}
     members = value.items() if isinstance(value, dict) else ()

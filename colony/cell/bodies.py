@@ -4,7 +4,7 @@ import time
 
 import orjson
 
-from colony.model.json import JsonObject
+from colony.model.json import JsonObject, loads
 
 
 class CellError(Exception):
@@ -37,7 +37,7 @@ def turns(body: JsonObject, kind: str | None = None) -> list[JsonObject]:
 def arguments(call: JsonObject) -> JsonObject:
     """The object in a `tool_call` turn's `text`, or `CellError` with `invalid_input`."""
     try:
-        parsed = orjson.loads(call.get("text") or "")
+        parsed = loads(call.get("text") or "")
     except orjson.JSONDecodeError as error:
         raise CellError("invalid_input", f"the tool call's text is not JSON: {error}") from None
     if not isinstance(parsed, dict):

@@ -12,16 +12,19 @@ JsonObject: TypeAlias = dict[str, Any]
 MAX_DEPTH = 128
 # Two bytes of JSON make an array, and some sixty bytes of memory hold it.
 MAX_CONTAINERS = 500_000
+# Keys count too. A short string costs nearly as much as an array.
+MAX_VALUES = 2_000_000
 
 _ORJSON_DEPTH = 254
-_NO_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[{')
+_CHUNK = 65_536
 # Strings are matched too, so that a `//` inside one is left alone.
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 class TooManyContainers(orjson.JSONDecodeError):
     def __init__(self) -> None:
-        super().__init__(f"JSON may hold {MAX_CONTAINERS} arrays and objects", "", 0)
+        most = f"{MAX_CONTAINERS} arrays and objects, and {MAX_VALUES} keys and values"
+        super().__init__(f"JSON may hold {most}", "", 0)
 
     def __str__(self) -> str:
         return self.msg
@@ -77,18 +80,36 @@ def is_storable(value: Json) -> bool:
     return True
 
 
-def loads(content: bytes) -> Json:
+def loads(content: bytes | bytearray | str) -> Json:
     """Parse JSON from outside. Raises `orjson.JSONDecodeError`, also if it has too many parts."""
-    check_size(content)
-    return orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
+    if isinstance(content, bytes | bytearray):
+        check_size(content)
+        content = content[3:] if content.startswith(b"\xef\xbb\xbf") else content
+    elif isinstance(content, str) and len(content) > MAX_CONTAINERS:
+        check_size(content.encode(errors="replace"))
+    return orjson.loads(content)
 
 
-def check_size(content: bytes) -> None:
-    if _containers(content) > MAX_CONTAINERS:
-        # Brackets in a string cost nothing, so count again without the strings.
-        plain = content.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_STRUCTURE)
-        if _containers(b"".join(plain.replace(b'""', b"").split(b'"')[::2])) > MAX_CONTAINERS:
-            raise TooManyContainers
+def check_size(content: bytes | bytearray) -> None:
+    if len(content) > MAX_CONTAINERS and (
+        _has_more(content, b"[{", MAX_CONTAINERS) or _has_more(content, b",:", MAX_VALUES)
+    ):
+        raise TooManyContainers
+
+
+def _has_more(content: bytes | bytearray, marks: bytes, most: int) -> bool:
+    """Whether more than `most` of these bytes stand outside strings."""
+    if sum(map(content.count, marks)) <= most:
+        return False
+    others = bytes(byte for byte in range(256) if byte not in b'"' + marks)
+    plain = content.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, others)
+    found, inside = 0, 0
+    for start in range(0, len(plain), _CHUNK):
+        pieces = bytes(plain[start : start + _CHUNK]).replace(b'""', b"").split(b'"')
+        if (found := found + sum(map(len, pieces[inside::2]))) > most:
+            return True
+        inside ^= (len(pieces) - 1) % 2
+    return False
 
 
 def _containers(content: bytes) -> int:

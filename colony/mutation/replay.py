@@ -145,8 +145,9 @@ def _fate(
     message = Message(
         NIL, NIL, None, logged.sender, target, None, ttl, logged.context, logged.hop, _EMPTY, 0
     )._replace(calls=calls)
+    before = router.steps
     routed = router.admit(message) if outside else router.emit(message)
-    charge(_HOP_STEPS * (len(routed.hops) + len(routed.dead)))
+    charge(_HOP_STEPS * (router.steps - before + len(routed.dead)))
     receivers: list[tuple[str, str]] = [(n.address, n.id) for _, n in routed.hops if not n.is_hive]
     receivers += [
         (m.target, m.target) for m in (*routed.requests, *routed.outputs, *routed.for_slots)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
+from colony.cel.budget import charge
 from colony.model.address import Address
 from colony.model.edge import Edge
 from colony.model.json import JsonObject
@@ -20,6 +21,7 @@ OffersOf: TypeAlias = Callable[[Node], Offers]
 
 # Hives that are wired to each other in many ways have very many paths through them.
 MAX_STEPS = 10_000
+_STEP_COST = 10  # in steps of CEL
 
 
 def declared(node: Node) -> Offers:
@@ -118,6 +120,7 @@ class OfferGraph:
                 yield None
                 continue
             edges, offers = self._topology.edges_from(address), NOTHING
+            charge(_STEP_COST + len(edges))
             if not node.is_hive:
                 offers = self._offers_of(node)
                 onward = [edge for edge in edges if edge.call and offers.passes]

@@ -101,6 +101,7 @@ class Router:
         self.topology = topology
         self.offers_of = offers_of
         self.offers = OfferGraph(topology, offers_of)
+        self.steps = 0  # taken so far, for whoever bounds the work of many emissions
         self._settings = settings
         self._bridged = bridged
         self._new_id = new_id
@@ -379,6 +380,7 @@ class Router:
         nodes = self.topology.nodes
         for message in steps:  # grows as hives pass the message on
             if len(steps) > MAX_STEPS:
+                self.steps += len(steps)
                 detail = (
                     f"one emission may take {MAX_STEPS} routing steps; look for a cycle of hives"
                 )
@@ -400,6 +402,7 @@ class Router:
             else:
                 sender = message.reply_to or node.address
                 routed.dead.append(DeadLetter(Cause.HIVE_NO_ROUTE, sender, message))
+        self.steps += len(steps)
         return routed
 
     def _stray(self, message: Message, node: Node | None, routed: Routed) -> list[Message]:

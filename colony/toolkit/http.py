@@ -22,7 +22,7 @@ import orjson
 import trio
 from attrs import frozen
 
-from colony.model.json import Json
+from colony.model.json import Json, loads
 from colony.model.redaction import redact
 
 __all__ = [
@@ -81,7 +81,7 @@ class Reply:
     def json(self) -> Json:
         """The body, or `None` if it is not JSON."""
         with suppress(orjson.JSONDecodeError):
-            return orjson.loads(self.text.removeprefix("\ufeff"))
+            return loads(self.text.removeprefix("\ufeff"))
         return None
 
 

@@ -8,16 +8,19 @@ import pytest
 import structlog.testing
 import trio
 
-from colony.model.json import MAX_CONTAINERS, TooManyContainers, loads
+from colony.model.json import MAX_CONTAINERS, MAX_VALUES, TooManyContainers, loads
+from colony.routing import router
 from colony.runtime.admin import wal
 from colony.runtime.admin.retention import trim
+from colony.runtime.delivery import ingress
 from colony.runtime.rewiring.verdicts import Origin
+from colony.runtime.supervision import handling
 from colony.storage import reading
 from colony.storage.archive import ArchiveError
 from colony.storage.database import DatabaseError
 from colony.storage.journal import JournalEntry, JournalFailed, JournalUnavailable
 from colony.storage.lease import LeaseError, lease
-from tests.runtime.calling import Clock, start
+from tests.runtime.calling import Clock, ask, kind, node, start
 from tests.support.colony import boot, boot_cell
 from tests.support.daemon import serve
 from tests.support.trees import cell, edge, hive, says, tool_call
@@ -54,6 +57,59 @@ def test_brackets_count_only_outside_strings():
     assert loads(json.dumps([text, [], text + "\\"]).encode())[0] == text
     with pytest.raises(TooManyContainers):
         loads(json.dumps(['"', *[[]] * MAX_CONTAINERS]).encode())
+
+
+def test_commas_count_only_outside_strings():
+    text = ',:"' * (MAX_VALUES // 3)
+    assert loads(json.dumps([text, "\\", text])) == [text, "\\", text]
+    with pytest.raises(TooManyContainers):
+        loads(f'["a,", {"0," * MAX_VALUES}0]')
+
+
+async def test_json_inside_a_tool_call_or_an_upload_is_bounded_too(tmp_path):
+    many = {"messages": [], "x": [[]] * MAX_CONTAINERS}
+    async with boot_cell(tmp_path, STORE) as colony, serve(colony) as http:
+        assert str(MAX_CONTAINERS) in (await colony.call(tool_call(many))).text
+        file = {"file": ("a.json", json.dumps(many), "application/json")}
+        uploaded = await http.post("/messages", data={"target": "/cell"}, files=file)
+        pointer = {"messages_id": uploaded.json()["attachments"][0]["blob_id"]}
+        await colony.send({"messages": [pointer]}, "/cell")
+        assert "blob_unavailable" in await codes(colony)
+
+
+async def test_the_emissions_for_one_message_are_bounded_in_number_and_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(handling, "MAX_EMISSIONS", 5)
+    monkeypatch.setattr(handling, "MAX_DELIVERY_STEPS", 2)
+
+    async def handle(cell, delivery):
+        return [ask("hi")] * delivery.message.hop["count"]
+
+    nodes = {"/": hive(edge("./many", "./sink")), "/many": node("many"), **SINK}
+    async with start(tmp_path, nodes, {"many": kind(handle)}) as colony:
+        for count, dead in ((6, 1), (5, 3)):
+            await colony.send(says("hi"), "/many", hop={"count": count})
+            assert await codes(colony) == ["fan_out_exceeded"] * dead
+        assert len(await colony.rows("SELECT 1 FROM message_log WHERE to_path = '/sink'")) == 3
+
+
+async def test_the_steps_of_a_line_that_fans_out_too_far_count_for_its_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(router, "MAX_STEPS", 10)
+    monkeypatch.setattr(ingress, "MAX_BATCH_STEPS", 50)
+    async with start(tmp_path, fanning(20), {}) as colony, serve(colony) as http:
+        lines = (json.dumps({"target": "/", "body": says("hi")}) + "\n") * 10
+        headers = {"content-type": "application/x-ndjson"}
+        refused = await http.post("/messages", content=lines, headers=headers)
+        assert (refused.status_code, refused.json()["error"]) == (413, "too_many_lines")
+
+
+async def test_an_agent_whose_offers_cost_too_much_to_find_says_so(tmp_path):
+    costly = (edge("./agent", "./rows", COSTLY % n, call=True) for n in range(1, 21))
+    nodes = {"/": hive(*costly, edge("./agent", "./sink")), "/agent": cell("agent"), "/rows": STORE}
+    async with start(tmp_path, nodes | SINK, {}) as colony:
+        await colony.send(says("hi"), "/agent", context={"channel": "c"})
+        [turn] = await colony.rows("SELECT error_code, answer FROM turns")
+        assert turn["error_code"] == "routing_too_costly"
+        assert "call edges" in turn["answer"]
 
 
 async def test_too_many_containers_and_huge_headers_are_refused(tmp_path):

@@ -1,9 +1,11 @@
 """Making a body whole for a cell: loading it from the blob store and expanding its pointers."""
 
+from collections.abc import Callable
+
 import orjson
 import trio
 
-from colony.model.json import Json, JsonObject
+from colony.model.json import Json, JsonObject, TooManyContainers, loads
 from colony.model.message import Body, Cause
 from colony.storage.blobs import BlobStore
 
@@ -29,11 +31,15 @@ async def expand(blobs: BlobStore, body: JsonObject, max_depth: int) -> JsonObje
     return await trio.to_thread.run_sync(_Expansion(blobs, max_depth).body, body)
 
 
-def _read_object(blobs: BlobStore, blob_id: object) -> tuple[JsonObject, bytes]:
+def _read_object(
+    blobs: BlobStore, blob_id: object, parse: Callable[[bytes], Json] = orjson.loads
+) -> tuple[JsonObject, bytes]:
     if (found := blobs.read(blob_id)) is None:
         raise BlobFault(Cause.BLOB_UNAVAILABLE, f"there is no blob {blob_id}")
     try:
-        value = orjson.loads(found[1])
+        value = parse(found[1])
+    except TooManyContainers as error:
+        raise BlobFault(Cause.BLOB_UNAVAILABLE, f"blob {blob_id}: {error}") from None
     except orjson.JSONDecodeError:
         value = None
     if not isinstance(value, dict):
@@ -86,7 +92,7 @@ class _Expansion:
         if blob_id in path or len(path) >= self._max_depth:
             detail = f"blob {blob_id} points to itself or lies more than {self._max_depth} deep"
             raise BlobFault(Cause.BLOB_RECURSION_TOO_DEEP, detail)
-        value, content = _read_object(self._blobs, blob_id)
+        value, content = _read_object(self._blobs, blob_id, loads)  # It may be an upload.
         # Each read counts for at least a page, which also bounds their number.
         self._left -= max(len(content), 4096)
         if self._left < 0:

@@ -95,15 +95,16 @@ class Ingress:
         def build(transaction: Transaction) -> list[str]:
             if self._services.tasks.draining:
                 raise IngressRefused("shutdown_draining", "the colony is shutting down")
-            admit, steps, size = self._dispatcher.router.admit, 0, 0
+            router, steps, size = self._dispatcher.router, 0, 0
             routes: list[Routed] = []
             with Budget(MAX_BATCH_COST) as budget:
                 for message in messages:
-                    routed = admit(_with_body(message, transaction.stored(message.body)))
+                    before = router.steps
+                    routed = router.admit(_with_body(message, transaction.stored(message.body)))
                     if steps > MAX_BATCH_STEPS or size > MAX_BATCH_BYTES or budget.spent:
                         raise _too_wide(len(routes))
                     routes.append(routed)
-                    steps += len(routed.hops) + len(routed.dead) + len(routed.delayed)
+                    steps += router.steps - before + len(routed.dead) + len(routed.delayed)
                     if len(messages) > 1 and len(routed.hops) + len(routed.dead) > _NARROW:
                         each = 0 if message.body.blob_id else message.body.size
                         size += sum(each + len(text) for text in encoded_headers(routed) or ())

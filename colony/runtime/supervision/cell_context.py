@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import trio
 from attrs import define, frozen
 from structlog.typing import FilteringBoundLogger
 
-from colony.cell import Blob, Budget, CellDb, Delivery, Mount
+from colony import cel
+from colony.cell import Blob, Budget, CellDb, CellError, Delivery, Mount
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
@@ -25,6 +26,7 @@ from colony.model.redaction import Secrets
 from colony.process.children import Children
 from colony.routing import Calling, error_reply
 from colony.routing.edges import Exits
+from colony.routing.router import MAX_EMISSION_COST
 from colony.runtime.core.feed import Event
 from colony.runtime.core.mounts import Mounts
 from colony.runtime.core.secrets import secrets_of
@@ -135,13 +137,14 @@ class Context:
         direct: bool = False,
         calling: Calling | None = None,
         on_text: Callable[[str], None] | None = None,
+        fault: tuple[Cause, str] | None = None,
     ) -> bool:
         """Add an emission to `transaction`: the answer to `cause`, or the start of a new trace.
 
         With `calling` it goes ahead of any request to `/colony`, and the result says whether it
-        took a call edge.
+        took a call edge. With `fault` it becomes that dead letter.
         """
-        dispatcher, fault = self._dispatcher, None
+        dispatcher = self._dispatcher
         address, exits = self._place() if self.last_exits else (self.address, None)
         hop, value, target = emission
         if cause and cause.calls and dispatcher.router.offers_of(self.node).passes:
@@ -258,14 +261,16 @@ class Context:
 
     async def available(self, context: JsonObject) -> Available:
         def unknown() -> bool:
-            providers = self._dispatcher.router.offers.providers(self._place()[0])
+            with _looking_for_offers():
+                providers = self._dispatcher.router.offers.providers(self._place()[0])
             return not all(provider.offers.known for provider in providers)
 
         if unknown():
             with trio.move_on_after(OFFER_SECONDS):
                 while unknown():
                     await self._environment.offers.changed.park()
-        return self._dispatcher.router.available(self._place()[0], context)
+        with _looking_for_offers():
+            return self._dispatcher.router.available(self._place()[0], context)
 
     def offer(self, offers: Offers) -> None:
         if not self.last_exits and self._environment.offers.learn(self.id, offers):
@@ -350,3 +355,13 @@ class Context:
             transaction.submit()
         await waiter.committed.wait()
         return waiter.answer
+
+
+@contextmanager
+def _looking_for_offers() -> Iterator[None]:
+    try:
+        with cel.Budget(MAX_EMISSION_COST):
+            yield
+    except cel.BudgetSpent:
+        detail = "finding the tools and models behind this cell's call edges is too much work"
+        raise CellError(Cause.ROUTING_TOO_COSTLY.value, detail) from None

@@ -35,6 +35,13 @@ from colony.storage.mail import Progress
 MAX_REPLAYS = 3
 # In CEL steps, for routing all the emissions of one delivery.
 MAX_DELIVERY_COST = 4_000_000
+MAX_DELIVERY_STEPS = 50_000
+MAX_EMISSIONS = 20_000
+
+_TOO_WIDE = (
+    Cause.FAN_OUT_EXCEEDED,
+    f"the emissions for one message may take {MAX_DELIVERY_STEPS} routing steps together",
+)
 
 AWAITS_APPROVAL = pending(
     "approval", "This call waits for a person's approval. Its result will follow."
@@ -230,9 +237,7 @@ class Handler:
             if isinstance(hop, dict) and hop.get("error_code") and self._retry(item, delivery, hop):
                 return
         transaction = self._dispatcher.begin()
-        with Budget(MAX_DELIVERY_COST):
-            for emission in said:
-                context.route(transaction, emission, item.message, direct=direct)
+        self._route(transaction, item, said, direct=direct)
         if delivery in context.deferring and not item.redacted:
             progress = item.progress._replace(key=None, deferred=True)
             self._defer(transaction, item, "defer", context.deferring.pop(delivery), progress)
@@ -248,6 +253,21 @@ class Handler:
             if delivery in context.resumed_early:
                 context.resumed_early.remove(delivery)
                 context.resume(delivery)
+
+    def _route(
+        self, transaction: Transaction, item: QueuedDelivery, said: list[Emission], *, direct: bool
+    ) -> None:
+        """All are routed at one instant, so their number and their steps are bounded."""
+        route, router = self.context.route, self._dispatcher.router
+        if len(said) > MAX_EMISSIONS:
+            detail = f"one message may cause {MAX_EMISSIONS} emissions; all {len(said)} are dropped"
+            route(transaction, said[0], item.message, fault=(Cause.FAN_OUT_EXCEEDED, detail))
+            return
+        most = router.steps + MAX_DELIVERY_STEPS
+        with Budget(MAX_DELIVERY_COST):
+            for emission in said:
+                fault = _TOO_WIDE if router.steps > most else None
+                route(transaction, emission, item.message, direct=direct, fault=fault)
 
     def _index(
         self, transaction: Transaction, item: QueuedDelivery, said: Sequence[Emission]
