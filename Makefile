@@ -6,7 +6,7 @@ PINNED := $(INSTALL) --constraint constraints.txt
 KILLS ?= 1000
 SEED ?= 1
 FUZZ_SECONDS ?= 1200
-BENCHMARKS := $(filter-out __init__ measuring recall,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS := $(filter-out __init__ limit_inputs measuring recall,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 .PHONY: run test lint format docs pins wheel bench bench-agents bench-all faults fuzz cluster test-model test-voice test-embed
 

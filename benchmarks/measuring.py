@@ -3,6 +3,7 @@
 import logging
 import os
 import statistics
+import time
 from pathlib import Path
 
 import structlog
@@ -15,6 +16,19 @@ def quiet_logs():
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def exact_cpu_seconds(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives on Linux
+
+
+def reset_peak(pid):
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
+def peak_mb(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].partition("kB")[0] or 0) * 1024 / 1e6
 
 
 def resident_mb(pid):
