@@ -4,6 +4,7 @@ Wherever a filter has an index, the statement names it, so its cost does not dep
 the log. The other filters scan, for as long as `bounded` allows.
 """
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -13,10 +14,12 @@ import apsw
 import orjson
 
 from colony.model.json import Json, JsonObject
+from colony.storage.blobs import JSON, BlobStore
 
 MAX_SECONDS = 10
 MAX_PAGE_BYTES = 16 * 1024 * 1024
 
+_ID_END = re.compile(r"[0-9a-fA-F-]{8,36}")
 _ROW = (
     "id", "trace_id", "parent_message_id", "correlation_id", "ttl", "from_path", "to_path",
     "reply_to", "headers_json", "body_kind", "body_payload", "created_at",
@@ -28,8 +31,23 @@ _LETTER = (
 )  # fmt: skip
 _SELECT_LETTER = f"SELECT {', '.join(_LETTER)} FROM dead_letters"
 _LETTER_FILTERS = ("id", "trace_id", "error_code", "since")
+_LETTER_SEARCH = (*_LETTER_FILTERS, "letter_text")
+_SEARCH = ("text", "path", "since", "until")
+_PAGE = "LIMIT :limit OFFSET :offset"
+_NEWEST = "ORDER BY created_at DESC, id DESC"
+
+# LIKE is quick but folds only ASCII, so GLOB has the last word.
+_HAS = "({0} LIKE :like ESCAPE '\\' AND {0} GLOB :glob)"
+_AT = "({0} = :path OR instr({0}, rtrim(:path, '/') || '/') = 1)"
+_TEXTS = "headers", "iif(body_kind = 'blob', blob_text(body_payload), body_payload)"
+_LETTER_TEXTS = "message_json", "detail", "blob_text(message_json ->> '$.body_payload')"
 
 _TESTS = {
+    "text": "(id LIKE :id_end OR trace_id LIKE :id_end OR "
+    + " OR ".join(map(_HAS.format, _TEXTS))
+    + ")",
+    "letter_text": f"({' OR '.join(map(_HAS.format, _LETTER_TEXTS))})",
+    "path": f"({_AT.format('to_path')} OR {_AT.format('from_path')})",
     "id": "id = :id",
     "trace_id": "trace_id = :trace_id",
     "parent_message_id": "parent_message_id = :parent_message_id",
@@ -61,6 +79,31 @@ def bounded(connection: apsw.Connection, seconds: float = MAX_SECONDS) -> Iterat
         connection.set_progress_handler(None)
 
 
+def searching(connection: apsw.Connection, blobs: BlobStore, query: JsonObject) -> JsonObject:
+    """`query` with what its `text` needs bound. The text is looked for as JSON would spell it."""
+    if not (text := query["text"]):
+        return query | {"text": None}
+
+    def blob_text(blob_id: apsw.SQLiteValue) -> str | None:
+        found = blobs.read(blob_id, only=JSON)
+        return found and found[1].decode(errors="replace")
+
+    connection.create_scalar_function("blob_text", blob_text, 1)
+    spelled = orjson.dumps(text).decode()[1:-1]
+    like = "".join(c if c.isascii() else "_" for c in re.sub(r"[\\%_]", r"\\\g<0>", spelled))
+    return query | {
+        "letter_text": True,
+        "like": f"%{like}%",
+        "glob": f"*{''.join(map(_any_case, spelled))}*",
+        "id_end": f"%{text}" if _ID_END.fullmatch(text) else None,
+    }
+
+
+def _any_case(character: str) -> str:
+    cases = {c for c in (character, character.lower(), character.upper()) if len(c) == 1}
+    return f"[{''.join(cases)}]" if len(cases) > 1 or character in "*?[" else character
+
+
 def trace_rows(connection: apsw.Connection, query: JsonObject) -> list[JsonObject]:
     """Oldest first."""
     where = _where(query, "trace_id", "since", "correlation_id", "path_prefix", "error")
@@ -70,23 +113,48 @@ def trace_rows(connection: apsw.Connection, query: JsonObject) -> list[JsonObjec
         index = "INDEXED BY message_log_trace"
     elif query.get("since") is not None:
         index, order = "INDEXED BY message_log_time", f"created_at {way}, {order}"
-    rows = _rows(connection, f"{index} {where} ORDER BY {order} LIMIT :limit", query)
+    rows = _rows(connection, f"{index} {where} ORDER BY {order} {_PAGE}", {"offset": 0} | query)
     return rows[::-1] if query.get("newest") else rows
+
+
+def trace_size(connection: apsw.Connection, trace_id: str) -> JsonObject:
+    """How many rows, errors and dead letters a trace has, and its last row's id and time."""
+    row: Any = connection.execute(
+        "SELECT max(seq), id, created_at, count(*),"
+        " count(*) FILTER (WHERE emitted_headers IS NOT NULL"
+        "  AND headers ->> '$.hop.error_code' IS NOT NULL),"
+        " (SELECT count(*) FROM dead_letters WHERE trace_id = ?1)"
+        " FROM message_log WHERE trace_id = ?1",
+        (trace_id,),
+    ).fetchone()
+    names = ("last_id", "last_at", "messages", "errors", "dead_letters")
+    return dict(zip(names, row[1:], strict=True))
+
+
+def trace_page(connection: apsw.Connection, query: JsonObject) -> list[JsonObject]:
+    """The first rows of the traces in which some row matches, newest first."""
+    own = "FROM message_log WHERE trace_id = opening.trace_id"
+    tests = [f"seq = (SELECT min(seq) {own})"]
+    if inner := _tests(query, "text", "path"):
+        tests.append(f"EXISTS (SELECT 1 {own} AND {' AND '.join(inner)})")
+    query = _below_cursor(query)
+    where = " AND ".join([*_tests(query, "since", "until", "before_id"), *tests])
+    rest = f"AS opening INDEXED BY message_log_time WHERE {where} {_NEWEST} LIMIT :limit"
+    return _rows(connection, rest, query)
 
 
 def message_page(connection: apsw.Connection, query: JsonObject) -> tuple[list[JsonObject], bool]:
     """Newest first, and whether the scan used up its budget."""
     if query["id"]:
         return _rows(connection, "WHERE id = :id", query), False
-    bounds = [query[key] for key in ("until", "before_created_at") if query[key] is not None]
-    query = query | {"until": min(bounds, default=None)}
+    query = _below_cursor(query)
     if query["parent_message_id"] and not query["trace_id"]:
         query["trace_id"] = _trace_of(connection, query["parent_message_id"])
-    names = ("trace_id", "parent_message_id", "to_path_prefix", "since", "until", "before_id")
+    names = ("trace_id", "parent_message_id", "to_path_prefix", "before_id", *_SEARCH)
     index = "message_log_trace" if query["trace_id"] else "message_log_time"
     scanned: list[Any] = connection.execute(
         f"SELECT seq, from_path, correlation_id, body_kind FROM message_log INDEXED BY {index}"
-        f" {_where(query, *names)} ORDER BY created_at DESC, id DESC LIMIT :scan_budget",
+        f" {_where(query, *names)} {_NEWEST} LIMIT :scan_budget",
         query,
     ).fetchall()
     chosen = [
@@ -102,10 +170,24 @@ def message_page(connection: apsw.Connection, query: JsonObject) -> tuple[list[J
 
 def dead_letters(connection: apsw.Connection, query: JsonObject) -> list[JsonObject]:
     """Newest first; with `since`, oldest first."""
-    where = _where(query, *_LETTER_FILTERS)
     order = "DESC" if query.get("since") is None else "ASC"
-    rows = connection.execute(f"{_SELECT_LETTER} {where} ORDER BY id {order} LIMIT :limit", query)
-    return list(map(_letter, rows))
+    select = f"{_SELECT_LETTER} {_where(query, *_LETTER_SEARCH)} ORDER BY id {order} {_PAGE}"
+    return list(map(_letter, connection.execute(select, {"offset": 0} | query)))
+
+
+def count_dead_letters(connection: apsw.Connection, query: JsonObject) -> int:
+    select = f"SELECT count(*) FROM dead_letters {_where(query, *_LETTER_SEARCH)}"
+    return int(connection.execute(select, query).get)
+
+
+def last_dead_letter(connection: apsw.Connection) -> int:
+    return int(connection.execute("SELECT ifnull(max(id), 0) FROM dead_letters").get)
+
+
+def dead_since(connection: apsw.Connection, after: int, trace_ids: Sequence[str]) -> list[Json]:
+    """The letters of these traces that came after the letter `after`."""
+    select = f"{_SELECT_LETTER} WHERE trace_id = ? AND id > ?"
+    return list(map(_letter, connection.executemany(select, [(t, after) for t in trace_ids])))
 
 
 def remove_dead_letters(connection: apsw.Connection, query: JsonObject) -> list[JsonObject]:
@@ -144,9 +226,17 @@ def _trace_of(connection: apsw.Connection, message_id: str) -> Json:
     return connection.execute(find, (message_id,)).get
 
 
+def _below_cursor(query: JsonObject) -> JsonObject:
+    bounds = [query[key] for key in ("until", "before_created_at") if query[key] is not None]
+    return query | {"until": min(bounds, default=None)}
+
+
+def _tests(query: JsonObject, *names: str) -> list[str]:
+    return [_TESTS[n] for n in names if query.get(n) is not None and query[n] is not False]
+
+
 def _where(query: JsonObject, *names: str) -> str:
-    given = [name for name in names if query.get(name) is not None and query[name] is not False]
-    return "WHERE " + " AND ".join(_TESTS[name] for name in given) if given else ""
+    return "WHERE " + " AND ".join(tests) if (tests := _tests(query, *names)) else ""
 
 
 def _rows(connection: apsw.Connection, rest: str, bindings: Mapping[str, Any]) -> list[JsonObject]:

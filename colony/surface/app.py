@@ -50,6 +50,7 @@ MODULES = (
     "colony.surface.api.operating",
     "colony.surface.api.watching",
     "colony.surface.console.api",
+    "colony.surface.console.cells",
     "colony.surface.console.files",
 )
 

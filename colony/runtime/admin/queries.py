@@ -15,6 +15,7 @@ from colony.model.json import JsonObject, is_storable
 from colony.runtime.admin.query_params import (
     CELL_TYPE,
     CORRELATION_ID,
+    INT64,
     LIMIT,
     NEWEST,
     SINCE,
@@ -74,6 +75,12 @@ class Queries:
         async with self._turns:
             return await self._services.journal.read(run)
 
+    async def _search(
+        self, find: Callable[[apsw.Connection, JsonObject], T], query: JsonObject
+    ) -> T:
+        blobs = self._services.blobs
+        return await self.read(lambda db: find(db, reading.searching(db, blobs, query)))
+
     async def graph(self, query: JsonObject) -> JsonObject:
         return {"graph": self._status.graph(query["scope"]) | _tag(query)}
 
@@ -91,6 +98,8 @@ class Queries:
                 answer["truncated"] = True
             if query["trace_id"]:
                 answer["usage"] = usage.trace_usage(connection, query["trace_id"])
+                if query["total"]:
+                    answer["total"] = reading.trace_size(connection, query["trace_id"])
             return answer
 
         return await self.read(work)
@@ -113,25 +122,38 @@ class Queries:
         return {"ledger": {"query": shown, **counts}}
 
     async def messages(self, query: JsonObject) -> JsonObject:
-        if (query["before_created_at"] is None) != (query["before_id"] is None):
-            raise BadQuery("before_created_at and before_id: give both or neither")
-        rows, truncated = await self.read(partial(reading.message_page, query=query))
+        rows, truncated = await self._search(reading.message_page, _paged(query))
         blobs = [row for row in rows if query["resolve_blob"] and row["body_kind"] == "blob"]
         for row in blobs[:MAX_RESOLVED_BLOBS]:
-            row |= await trio.to_thread.run_sync(
-                _resolved, self._services.blobs, row["body_payload"]
-            )
-        full = reading.is_full(rows, query["limit"]) and not query["id"]
+            row |= await self.blob(row["body_payload"])
         return {
             "messages": rows,
-            "next": {key: rows[-1][key] for key in ("created_at", "id")} if full else None,
+            "next": None if query["id"] else _next(rows, query["limit"]),
             "scan_budget": query["scan_budget"],
             "scan_truncated": truncated,
             "blob_resolution_truncated": len(blobs) > MAX_RESOLVED_BLOBS,
         }
 
+    async def traces(self, query: JsonObject) -> JsonObject:
+        def find(connection: apsw.Connection, query: JsonObject) -> JsonObject:
+            rows = reading.trace_page(connection, query)
+            traces = [{"first": r, **reading.trace_size(connection, r["trace_id"])} for r in rows]
+            return {"traces": traces, "next": _next(rows, query["limit"])}
+
+        return await self._search(find, _paged(query))
+
+    async def blob(self, blob_id: str) -> JsonObject:
+        """`blob_body`, or else `blob_error`."""
+        return await trio.to_thread.run_sync(_resolved, self._services.blobs, blob_id)
+
     async def dead_letters(self, query: JsonObject) -> JsonObject:
-        return {"dead_letters": await self.read(partial(reading.dead_letters, query=query))}
+        def find(connection: apsw.Connection, query: JsonObject) -> JsonObject:
+            letters = reading.dead_letters(connection, query)
+            if not query["total"]:
+                return {"dead_letters": letters}
+            return {"dead_letters": letters, "total": reading.count_dead_letters(connection, query)}
+
+        return await self._search(find, query)
 
     async def outcome(self, trace_id: str) -> JsonObject:
         """All that has come of one trace so far, from one snapshot."""
@@ -143,6 +165,17 @@ class Queries:
                 "usage": usage.trace_usage(connection, trace_id),
             },
         )
+
+
+def _paged(query: JsonObject) -> JsonObject:
+    if (query["before_created_at"] is None) != (query["before_id"] is None):
+        raise BadQuery("before_created_at and before_id: give both or neither")
+    return query
+
+
+def _next(rows: list[JsonObject], limit: int) -> JsonObject | None:
+    full = reading.is_full(rows, limit)
+    return {key: rows[-1][key] for key in ("created_at", "id")} if full else None
 
 
 def _resolved(blobs: BlobStore, blob_id: str) -> JsonObject:
@@ -159,6 +192,22 @@ def _resolved(blobs: BlobStore, blob_id: str) -> JsonObject:
 def _tag(query: JsonObject) -> JsonObject:
     return {} if query["tag"] is None else {"tag": query["tag"][:MAX_TAG]}
 
+
+_OFFSET = Param("offset", "integer", "Skip so many.", 0, (0, INT64[1]))
+_TEXT = Param(
+    "text",
+    "string",
+    "Only with this text in the body or the headers, in any case, or with an id that ends in it.",
+    max_length=500,
+)
+_SEARCH = (
+    _TEXT,
+    Param("path", "string", "Only from or to this node, or a node within it."),
+    SINCE,
+    Param("until", "integer", "Up to this Unix second, inclusive."),
+    Param("before_created_at", "integer", "From `next` of the page before."),
+    Param("before_id", "uuid", "From `next` of the page before."),
+)
 
 GRAPH = (Param("scope", "string", "Only what lies at or below this path.", "/"), TAG)
 REGISTRY = (
@@ -178,7 +227,10 @@ TRACE = (
     SINCE,
     LIMIT,
     NEWEST,
+    _OFFSET,
+    Param("total", "boolean", "With `trace_id`, count all of the trace.", False),
 )
+TRACES = (*_SEARCH, LIMIT)
 LEDGER = (
     Param("since", "integer", "From this Unix second on. An hour ago, unless `trace_id`."),
     Param("until", "integer", "Up to this Unix second, exclusive. Now."),
@@ -201,10 +253,7 @@ MESSAGES = (
     TRACE_ID,
     Param("parent_message_id", "uuid", "Only the children of this message."),
     prefix("to_path_prefix", "`to_path`"),
-    SINCE,
-    Param("until", "integer", "Up to this Unix second, inclusive."),
-    Param("before_created_at", "integer", "From `next` of the page before."),
-    Param("before_id", "uuid", "From `next` of the page before."),
+    *_SEARCH,
     Param("scan_budget", "integer", "Rows that the filters above select.", 5000, (1, 50_000)),
     prefix("from_path_prefix", "`from_path`"),
     CORRELATION_ID,
@@ -218,7 +267,13 @@ LETTER_FILTERS = (
     Param("error_code", "string", "Only this cause."),
     SINCE,
 )
-DEAD_LETTERS = (*LETTER_FILTERS, LIMIT)
+DEAD_LETTERS = (
+    *LETTER_FILTERS,
+    _TEXT,
+    LIMIT,
+    _OFFSET,
+    Param("total", "boolean", "Count all that match.", False),
+)
 
 FOR_CELLS = {
     "graph": GRAPH,

@@ -130,6 +130,7 @@ class StatusReport:
             "lifecycle_status": cell.status,
             "active": node.active and not cell.failed,
             "failed": cell.failed,
+            "failing": cell.health.last_failed or bool(cell.health.trouble),
             "paused": cell.paused,
             "queued": cell.mailbox.depth,
             "restarts": cell.restarts,

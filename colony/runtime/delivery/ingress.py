@@ -84,9 +84,16 @@ class Ingress:
         )
 
     async def accept(
-        self, messages: Sequence[Message], *, key: str | None = None, scope: str = EXTERNAL
+        self,
+        messages: Sequence[Message],
+        *,
+        key: str | None = None,
+        scope: str = EXTERNAL,
+        on_text: Callable[[str], None] | None = None,
     ) -> list[str]:
         """Route and commit all of them or none, and return their ids.
+
+        `on_text` hears the answer to the first, which must be a call, as it is written.
 
         A `key` already used in `scope` returns the ids from that time instead. Raises
         `IngressRefused` or `JournalUnavailable`.
@@ -111,6 +118,8 @@ class Ingress:
             for message, routed in zip(messages, routes, strict=True):
                 if message.role is Role.AGENT:
                     self._check_agent(message, routed)
+            if on_text:
+                self._dispatcher.calls.listen(transaction, messages[0].calls[0], on_text)
             for routed in routes:
                 self._dispatcher.record(transaction, routed)
             return [message.id for message in messages]

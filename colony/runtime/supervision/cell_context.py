@@ -57,6 +57,7 @@ class Health:
     trouble: str | None = None
     progress: str | None = None
     last_success: float | None = None
+    last_failed: bool = False  # its latest delivery ended in an error
 
 
 @frozen
@@ -319,6 +320,9 @@ class Context:
 
     def unhealthy(self, reason: str) -> None:
         self._health.trouble = reason
+
+    def ended(self, *, failed: bool) -> None:
+        self._health.last_failed = failed
 
     def progress(self, text: str | None) -> None:
         self._health.progress = text

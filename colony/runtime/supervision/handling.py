@@ -123,6 +123,7 @@ class Handler:
     ) -> None:
         message, delivery = item.message, item.opened
         unknown = cause in _CUT_OFF
+        self.context.ended(failed=True)
         if delivery is not None:
             self.context.deferring.pop(delivery, None)
             tried = cause in (*_CUT_OFF, Cause.CELL_CRASHED)
@@ -233,8 +234,10 @@ class Handler:
     ) -> None:
         context, said = self.context, list(map(Emission._make, emissions))
         parking = delivery in context.parking
-        for hop, _, _ in () if parking else said:
-            if isinstance(hop, dict) and hop.get("error_code") and self._retry(item, delivery, hop):
+        errors = [hop for hop, _, _ in said if isinstance(hop, dict) and hop.get("error_code")]
+        context.ended(failed=bool(errors))
+        for hop in () if parking else errors:
+            if self._retry(item, delivery, hop):
                 return
         transaction = self._dispatcher.begin()
         self._route(transaction, item, said, direct=direct)

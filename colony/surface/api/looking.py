@@ -33,6 +33,7 @@ _CELL = having(
     lifecycle_status=STRING,
     active=BOOLEAN,
     failed=BOOLEAN,
+    failing=BOOLEAN | {"description": "Its latest message ended in an error, or it is in trouble."},
     paused=BOOLEAN,
     queued=INTEGER,
 )
@@ -51,6 +52,14 @@ _GRAPH = having(
     edges=array(EDGE),
 )
 _TEMPLATE = having(template_id=STRING, name=STRING, version=maybe(STRING), filesystem_path=STRING)
+_SIZE = {
+    "messages": INTEGER,
+    "errors": INTEGER,
+    "dead_letters": INTEGER,
+    "last_id": maybe(STRING),
+    "last_at": maybe(INTEGER),
+}
+_NEXT = maybe(having(created_at=INTEGER, id=STRING))
 _HEADERS = {"hop": maybe(OBJECT), "context": maybe(OBJECT)}
 
 routes = Routes()
@@ -85,11 +94,22 @@ async def templates(call: Call) -> Answer:
     "/colony/trace",
     READERS,
     query=queries.TRACE,
-    reply=shape(["trace"], trace=array(ROW), usage=USAGE),
+    reply=shape(["trace"], trace=array(ROW), usage=USAGE, total=having(**_SIZE)),
 )
 async def trace(call: Call) -> Answer:
     """Logged messages, oldest first. With `trace_id`, also the trace's tokens and cost."""
     return await call.colony.queries.trace(call.query)
+
+
+@routes.get(
+    "/colony/traces",
+    READERS,
+    query=queries.TRACES,
+    reply=having(traces=array(having(first=ROW, **_SIZE)), next=_NEXT),
+)
+async def traces(call: Call) -> Answer:
+    """The traces in which some message matches, newest first. The times are those of `first`."""
+    return await call.colony.queries.traces(call.query)
 
 
 @routes.get(
@@ -98,7 +118,7 @@ async def trace(call: Call) -> Answer:
     query=queries.MESSAGES,
     reply=having(
         messages=array(ROW),
-        next=maybe(having(created_at=INTEGER, id=STRING)),
+        next=_NEXT,
         scan_budget=INTEGER,
         scan_truncated=BOOLEAN,
         blob_resolution_truncated=BOOLEAN,
@@ -134,15 +154,16 @@ async def ledger(call: Call) -> Answer:
     "/colony/dead_letters",
     READERS,
     query=queries.DEAD_LETTERS,
-    reply=having(dead_letters=array(DEAD_LETTER)),
+    reply=shape(["dead_letters"], dead_letters=array(DEAD_LETTER), total=INTEGER),
 )
 async def dead_letters(call: Call) -> Answer:
     """The messages that died: newest first, or with `since`, oldest first.
 
     One with `failure` holds a cell's error, and a redrive with `input` runs that cell again.
     """
-    listed = (await call.colony.queries.dead_letters(call.query))["dead_letters"]
-    return {"dead_letters": await call.colony.dead_letters.with_failures(listed)}
+    page = await call.colony.queries.dead_letters(call.query)
+    listed = await call.colony.dead_letters.with_failures(page["dead_letters"])
+    return page | {"dead_letters": listed}
 
 
 @routes.post(

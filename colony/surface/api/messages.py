@@ -1,11 +1,14 @@
 """`POST /messages`: one message, a batch of lines, or an upload."""
 
+from collections.abc import Callable
+
 import trio
 
 from colony.model.json import JsonObject, TooManyContainers, check_size
 from colony.model.message import EXTERNAL, Message, Role
 from colony.model.settings import MIB
 from colony.runtime.admin.query_params import BadQuery, Param
+from colony.runtime.core.feed import Event, Feed
 from colony.runtime.delivery.agent_rules import impersonation
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.surface import uploads
@@ -32,6 +35,9 @@ MAX_LINES = 10_000
 MAX_WAIT = 3600
 
 _LINES_PER_TURN = 500
+# An event past 4 KiB is cut, and a character can take six bytes in JSON.
+_DELTA_CHARACTERS = 512
+_ONLY_CALLS = 'stream: only one message with "call": true has an answer to stream'
 
 _KEY = Param("Idempotency-Key", "string", "A repeat gets the first ids.", max_length=255)
 _TURN = shape(
@@ -66,7 +72,8 @@ routes = Routes()
     "/messages",
     WRITERS,
     query=[
-        Param("wait", "number", "Seconds to wait for the trace to settle.", within=(0, MAX_WAIT))
+        Param("wait", "number", "Seconds to wait for the trace to settle.", within=(0, MAX_WAIT)),
+        Param("stream", "boolean", "Publish the answer to a call as `delta` events.", False),
     ],
     headers=[_KEY],
     body=_POST,
@@ -94,6 +101,8 @@ async def post_messages(call: Call) -> Answer:
     if media_type == NDJSON:
         if wait is not None:
             raise BadQuery("wait: a batch has a trace for each line, so there is none to wait for")
+        if call.query["stream"]:
+            raise BadQuery(_ONLY_CALLS)
         ids = await ingress.accept(await _batch(call), key=key, scope=scope)
         return Reply(202, {"message_ids": ids})
     if media_type == MULTIPART:
@@ -103,7 +112,9 @@ async def post_messages(call: Call) -> Answer:
         post = read_post(parse_json(call.content))
     else:
         raise Refused(415, "unsupported_media_type", f"send {JSON}, {NDJSON} or {MULTIPART}")
-    message_id, *_ = await ingress.accept([_message(call, post)], key=key, scope=scope)
+    message = _message(call, post)
+    on_text = _publisher(call.colony.events, message) if call.query["stream"] else None
+    message_id, *_ = await ingress.accept([message], key=key, scope=scope, on_text=on_text)
     if wait is None:
         return Reply(202, {"message_id": message_id, **more})
     return {"message_id": message_id, **more, **await _settled(call, message_id, wait)}
@@ -118,6 +129,18 @@ def _message(call: Call, post: Post) -> Message:
     return call.colony.ingress.message(
         target, body, context, hop, ttl=ttl, role=call.caller.role, call=is_call
     )
+
+
+def _publisher(events: Feed[Event], message: Message) -> Callable[[str], None]:
+    if not message.calls:
+        raise BadQuery(_ONLY_CALLS)
+
+    def publish(text: str) -> None:
+        for start in range(0, len(text), _DELTA_CHARACTERS):
+            data = {"text": text[start : start + _DELTA_CHARACTERS]}
+            events.publish(Event("delta", data, message.target, message.trace_id))
+
+    return publish
 
 
 async def _batch(call: Call) -> list[Message]:

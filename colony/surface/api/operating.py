@@ -1,17 +1,22 @@
 """An operator's hand on the traffic: pauses and dead letters."""
 
+from functools import partial
+
 import trio
 
 from colony.model.address import ROOT
 from colony.runtime.admin import queries
 from colony.runtime.admin.query_params import INT64
 from colony.runtime.core.feed import Event
+from colony.storage import reading
+from colony.surface.api.messages import MAX_WAIT
 from colony.surface.errors import Refused
 from colony.surface.routes import OPERATOR, Answer, Call, Routes
 from colony.surface.shapes import (
     BOOLEAN,
     DEAD_LETTER,
     INTEGER,
+    NUMBER,
     STRING,
     UUID,
     array,
@@ -23,6 +28,7 @@ from colony.surface.shapes import (
 MAX_REDRIVEN = 1000
 
 _IDS = array(INTEGER | {"minimum": 0, "maximum": INT64[1]}) | {"maxItems": MAX_REDRIVEN}
+_WAIT = NUMBER | {"minimum": 0, "maximum": MAX_WAIT}
 _OF_INPUTS = ("no_failure", "input_not_kept", "already_run", "cell_gone")
 _SKIPPED = having(id=INTEGER, reason=one_of("not_found", "redacted", "body_not_kept", *_OF_INPUTS))
 _PAUSED = having(path=STRING, paused=BOOLEAN, paused_by=array(STRING))
@@ -33,19 +39,36 @@ routes = Routes()
 @routes.post(
     "/colony/dead_letters/redrive",
     OPERATOR,
-    body=shape(["ids"], ids=_IDS, input=BOOLEAN),
-    reply=having(redriven=INTEGER, trace_ids=array(UUID), skipped=array(_SKIPPED)),
+    body=shape(["ids"], ids=_IDS, input=BOOLEAN, wait=_WAIT),
+    reply=shape(
+        ("redriven", "trace_ids", "skipped"),
+        redriven=INTEGER,
+        trace_ids=array(UUID),
+        skipped=array(_SKIPPED),
+        status=one_of("settled", "timeout"),
+        dead_letters=array(DEAD_LETTER),
+    ),
 )
 async def redrive_dead_letters(call: Call) -> Answer:
     """Send dead letters on, once, from where they died, by today's graph and with a fresh ttl.
 
     With `input`, the cell whose error a letter holds gets the message that it failed on again.
+    With `wait`, the reply comes when their traces have settled, and lists their new `dead_letters`.
     """
-    asked = call.checked()
+    colony, asked = call.colony, call.checked()
+    last = await colony.queries.read(reading.last_dead_letter) if "wait" in asked else None
     ids, from_input = list(map(int, asked["ids"])), asked.get("input", False)
-    outcome = await call.colony.dead_letters.redrive(ids, from_input=from_input)
+    outcome = await colony.dead_letters.redrive(ids, from_input=from_input)
     call.record("dead_letters_redriven", count=outcome["redriven"])
-    return outcome
+    if last is None:
+        return outcome
+    status, trace_ids = "timeout", outcome["trace_ids"]
+    with call.service.waiting(asked["wait"]):
+        for trace_id in trace_ids:
+            await colony.traces.settled(trace_id)
+        status = "settled"
+    died = await colony.queries.read(partial(reading.dead_since, after=last, trace_ids=trace_ids))
+    return outcome | {"status": status, "dead_letters": died}
 
 
 @routes.add(

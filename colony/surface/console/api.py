@@ -74,5 +74,7 @@ async def dead_message(call: Call) -> Answer:
     ids = [int(text)] if text.isdecimal() and len(text) < 19 else []
     for id_, letter in (await call.colony.dead_letters.find(ids)).items():
         message = letter.message.to_json()
+        if blob_id := letter.message.body.blob_id:
+            message |= await call.colony.queries.blob(blob_id)
         return {"dead_letter": {"id": id_, "stuck_at": letter.stuck_at, "message": message}}
     raise Refused(404, "not_found", "there is no such dead letter")
