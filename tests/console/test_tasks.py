@@ -86,7 +86,7 @@ def test_dead_letter_says_why_and_is_redriven_once_an_edge_fires(browser, tmp_pa
         colony.send(to="/late")
         colony.mutate({"add_nodes": [{"name": "late", "template": "ear"}]})
         page.once("dialog", lambda dialog: dialog.accept())
-        press(page, "Redrive these 2")
+        press(page, "Redrive all 2")
         expect(page.get_by_text("No dead letters.")).to_be_visible()
         assert len(colony.get("/colony/messages", to_path_prefix="/late")["messages"]) == 2
 

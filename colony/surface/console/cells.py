@@ -57,7 +57,7 @@ async def cell_activity(call: Call) -> Answer:
     "/colony/cell/config",
     OPERATOR,
     query=_PATH,
-    reply=having(params=OBJECT, code=OBJECT, policies=OBJECT),
+    reply=having(params=OBJECT, code=OBJECT, policies=OBJECT, model=maybe(STRING)),
     other_replies=_NOT_FOUND,
 )
 async def cell_config(call: Call) -> Answer:
@@ -104,7 +104,10 @@ def _config(node: Node, kind: type[Cell[Any]], layout: Layout) -> JsonObject:
         else:
             params[name] = shown(name, value, name in declared)
     policies = {name: document["cell"][name] for name in _POLICIES if name in document["cell"]}
-    return {"params": params, "code": code, "policies": policies}
+    # Every answer names its model, so that is no secret even if it comes from a variable.
+    model = node.config.params.get("model")
+    model = redact(model, known) if isinstance(model, str) else None
+    return {"params": params, "code": code, "policies": policies, "model": model}
 
 
 def _file(folder: Path, name: str) -> str | None:

@@ -36,6 +36,8 @@ export function morph(element, ...children) {
 
 function carryOver(shown, wanted) {
   for (const type in { ...shown.listeners, ...wanted.listeners }) listen(shown, type, wanted.listeners?.[type]);
+  // The content security policy lets a style be set as a property, and not as an attribute.
+  if (shown.style.cssText !== wanted.style.cssText) shown.style.cssText = wanted.style.cssText;
   if (shown.working) wanted.disabled = true;
   if (shown.matches("details")) wanted.open = shown.open;
   if (!shown.matches("input, textarea, select")) return true;

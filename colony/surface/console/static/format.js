@@ -15,6 +15,7 @@ export const cost = (value) =>
   })}`;
 
 export function duration(ms) {
+  if (ms < 0.5) return ms ? "<1 ms" : "0 ms";
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 120_000) return `${+(ms / 1000).toFixed(2)} s`;
   return ms < 7_200_000 ? `${+(ms / 60_000).toFixed(1)} min` : `${+(ms / 3_600_000).toFixed(1)} h`;
@@ -45,9 +46,17 @@ export function gist(row) {
   return clip(typeof turn?.text === "string" ? turn.text : row.body_payload, 200);
 }
 
+/** The text with which a body ends, or what its error says. */
+export function lastWords(body) {
+  const error = body?.meta?.error;
+  const said = Array.isArray(body?.messages) ? body.messages.at(-1)?.text : null;
+  return [said, error?.detail, error].find((text) => text && typeof text === "string") ?? "";
+}
+
 /** The one word for how a cell or hive is. */
 export function stateOf(node) {
   if (node.failed) return "failed";
   if (node.active === false) return "inactive";
-  return node.paused ? "paused" : "active";
+  if (node.paused) return "paused";
+  return node.failing ? "failing" : "active";
 }

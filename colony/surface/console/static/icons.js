@@ -8,6 +8,10 @@ const PATHS = {
   hive: "M8 1.7l5.5 3.15v6.3L8 14.3l-5.5-3.15v-6.3z",
   trace: "M2 3.5h6M5 8h7M9 12.5h5",
   message: "M2 3.5h12v9H2zM2 4.5l6 4.5 6-4.5",
+  chat: "M2.5 3h11v8h-6l-3 2.7V11h-2z",
+  agent: "M3 5.5h10v7.5H3zM8 5.5V2.8M6 8.5v1.3M10 8.5v1.3M1.2 8.5v1.5M14.8 8.5v1.5",
+  book: "M8 4.2C6.5 3 4.5 2.7 2 3v9.3c2.5-.3 4.5 0 6 1.2 1.5-1.2 3.5-1.5 6-1.2V3c-2.5-.3-4.5 0-6 1.2v9.3",
+  send: "M8 13V3M3.8 7.2L8 3l4.2 4.2",
   dead: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.1",
   edit: "M2.5 13.5l.8-3.3 7.7-7.7 2.5 2.5-7.7 7.7zM9.5 4l2.5 2.5",
   history: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 4.8V8l2.2 1.5",
@@ -31,6 +35,11 @@ const PATHS = {
 };
 
 const TYPES = new Map([
+  ["agent", ["agent", "violet"]],
+  ["python", ["code", "blue"]],
+  ["knowledge", ["book", "ochre"]],
+  ["chat", ["chat", "pink"]],
+  ["webhook", ["plug", "pink"]],
   ["llm", ["spark", "violet"]],
   ["harness", ["shell", "violet"]],
   ["code", ["code", "blue"]],

@@ -5,6 +5,7 @@ import { fill, go, h, set } from "./dom.js";
 import { icon } from "./icons.js";
 import { follow, live } from "./live.js";
 import { Page } from "./page.js";
+import conversations from "./pages/conversations.js";
 import deadLetters from "./pages/dead_letters.js";
 import gate from "./pages/gate.js";
 import graph from "./pages/graph.js";
@@ -24,6 +25,7 @@ const RETRY_MS = 2000;
 const PAGES = {
   "": { title: "Overview", open: overview, icon: "overview" },
   graph: { title: "Graph", open: graph, icon: "graph" },
+  conversations: { title: "Conversations", open: conversations, icon: "chat", needs: "GET /colony/conversations" },
   registry: { title: "Cells", open: registry, icon: "hive" },
   trace: { title: "Traces", open: trace, icon: "trace" },
   messages: { title: "Messages", open: messages, icon: "message" },
@@ -60,6 +62,7 @@ function open() {
   page = new Page();
   document.title = `${entry.title} · Colony`;
   fill(document.body, navigation(entry.under ?? name), page.element);
+  document.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   if (!entry.needs || may(entry.needs)) entry.open(page);
   else page.show(heading(entry.title, `You are signed in as ${session.caller.role}.`), needs(entry.needs, "This page"));
 }

@@ -2,7 +2,7 @@
 
 import { may, search, session } from "./api.js";
 import { go, h, set } from "./dom.js";
-import { moment, plain } from "./format.js";
+import { duration, moment, plain } from "./format.js";
 import { icon, look } from "./icons.js";
 
 const TOAST_MS = 6000;
@@ -10,7 +10,7 @@ const LONGEST_COLOURED = 100_000;
 const TONES = new Map([
   ...["active", "committed", "success"].map((word) => [word, "good"]),
   ...["paused", "held"].map((word) => [word, "warn"]),
-  ...["failed", "rejected", "failure"].map((word) => [word, "bad"]),
+  ...["failed", "failing", "rejected", "failure"].map((word) => [word, "bad"]),
 ]);
 
 export const link = (page, query, ...text) => h("a", { href: `./${page}${search(query)}` }, text);
@@ -126,23 +126,49 @@ export function contents({ hop, context }, body) {
 export const edgeItem = (edge, ...more) =>
   h(
     "li.edge",
-    h("div.line", route(edge.from, edge.to), edge.default && badge("default"), more),
+    h("div.line", route(edge.from, edge.to), edge.call && badge("call", "violet"), edge.default && badge("default"), more),
     edge.lane && h("small", `lane ${edge.lane}`),
+    edge.delay_ms && h("small", `after ${duration(edge.delay_ms)}`),
     edge.condition && h("code.condition", edge.condition),
     edge.modifier && disclosure("Modifier", json(edge.modifier)),
   );
 
-/** A form that puts its fields into the address. Other parameters stay, but for a page cursor. */
-export function filters(page, fields) {
+/** Two fields for `filters`. The address holds Unix seconds, and the form shows local days. */
+export const DAYS = { since: { label: "From", at: "T00:00:00" }, until: { label: "To", at: "T23:59:59" } };
+
+// These name a place in the results, which other filters would not have.
+const PLACE_IN_LIST = { before_id: null, before_created_at: null, before: null, offset: null, id: null };
+
+/**
+ * A form that puts its fields into the address. A field is its label, or has a `label` and either
+ * `options` or the attributes of an input. Other parameters stay, but for those in `dropped`.
+ */
+export function filters(page, fields, dropped = {}) {
+  const here = (query) => location.pathname + search({ ...page.query, ...PLACE_IN_LIST, ...dropped, ...query });
+  const read = ([name, value]) => [name, value && fields[name].at ? new Date(value + fields[name].at) / 1000 : value.trim()];
   const onsubmit = (event) => {
     event.preventDefault();
-    const typed = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
-    const cursor = { before_id: null, before_created_at: null };
-    go(location.pathname + search({ ...page.query, ...cursor, ...Object.fromEntries(typed) }));
+    const focused = document.activeElement.name;
+    go(here(Object.fromEntries([...new FormData(event.target)].map(read))));
+    (document.querySelector("form.filters")?.elements[focused] ?? document.querySelector("form.filters button"))?.focus();
   };
-  const input = ([name, label]) =>
-    h("input", { name, value: page.query[name], placeholder: label, "aria-label": label });
-  return h("form.filters", { onsubmit }, Object.entries(fields).map(input), h("button", "Show"));
+  const field = ([name, spec]) => {
+    const { label, at, options, ...attributes } = spec.label ? spec : { label: spec };
+    const value = page.query[name] ?? "";
+    if (at) return h("label", label, h("input", { name, type: "date", value: value && new Date(value * 1000).toLocaleDateString("sv") }));
+    if (!options) return h("input", { name, value, placeholder: label, "aria-label": label, ...attributes });
+    const choices = Object.entries({ ...options, [value]: options[value] ?? value });
+    return h("select", { name, "aria-label": label }, choices.map(([key, text]) => h("option", { value: key, selected: key === value }, text)));
+  };
+  const cleared = Object.fromEntries(Object.keys(fields).map((name) => [name, null]));
+  const clear = Object.keys(fields).some((name) => page.query[name]) && h("a", { href: here(cleared) }, "Clear");
+  return h("form.filters", { onsubmit }, Object.entries(fields).map(field), h("button", "Show"), clear);
+}
+
+/** Links from one page of the log to the next, and back to the first. */
+export function logPages(page, name, next) {
+  const at = (row) => ({ ...page.query, before_created_at: row?.created_at, before_id: row?.id });
+  return h("div.actions", page.query.before_id && linkButton(name, at(null), "Newest"), next && linkButton(name, at(next), "Older"));
 }
 
 /** Says that a list is cut short, and offers the rest. */

@@ -90,9 +90,9 @@ export class Board {
     });
   }
 
-  /** Dim all but these paths and these [from, to] pairs. Null for none. */
-  light(paths, pairs = []) {
-    this.#lit = paths && { paths, pairs };
+  /** Dim all but these paths and these [from, to] pairs. Null for none. Those `working` pulse. */
+  light(paths, pairs = [], working = []) {
+    this.#lit = paths && { paths, pairs, working };
     this.#highlight();
   }
 
@@ -216,10 +216,12 @@ export class Board {
     const shown = (path) => this.tree.items.has(path) && standIn(this.tree.items.get(path));
     const chosen = this.selected?.path ? shown(this.selected.path) : this.selected;
     const items = new Set(this.#lit?.paths.map(shown));
+    const working = new Set(this.#lit?.working.map(shown));
     const keys = new Set(this.#lit?.pairs.map((pair) => wireKey(...pair.map(shown))));
     for (const element of this.view.items.values()) {
       const { item } = element;
       element.classList.toggle("selected", item === chosen);
+      element.classList.toggle("working", !item.open && working.has(item));
       element.classList.toggle("dim", Boolean(this.#lit) && !item.open && !items.has(item));
     }
     for (const element of this.view.wires.values()) {

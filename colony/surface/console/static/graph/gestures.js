@@ -51,6 +51,9 @@ export function listen(board) {
   };
   for (const name of ["pointerup", "pointercancel", "pointerleave"]) canvas.addEventListener(name, release);
 
+  // A tap has selected by now. Its click would press whatever the panel has put under the finger.
+  canvas.addEventListener("touchend", (event) => event.cancelable && event.preventDefault());
+
   canvas.addEventListener("dblclick", ({ target }) => {
     if (itemAt(target) && !target.closest(".toggle")) board.toggle(itemAt(target));
   });

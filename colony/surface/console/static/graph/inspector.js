@@ -1,71 +1,125 @@
 // The panel beside the graph, for the selected cell, hive or wire.
 
 import { get, may, post } from "../api.js";
-import { fill, h, whenChanged } from "../dom.js";
-import { count, stateOf } from "../format.js";
-import { badge, button, edgeItem, facts, iconButton, link, linkButton, notice, section, toast, traceLink, typeMark } from "../widgets.js";
+import { h, morph } from "../dom.js";
+import { count, headersOf, plain, stateOf } from "../format.js";
+import { icon } from "../icons.js";
+import { deliver, lastReply, undelivered, wordsOf } from "../sending.js";
+import { badge, button, edgeItem, facts, iconButton, link, linkButton, needs, notice, place, section, toast, traceLink, typeMark } from "../widgets.js";
+import { showActivity, showConfig, showOffers } from "./details.js";
 
 const MOST_EDGES = 100;
 const LIFE = { Awake: "awake", Asleep: "asleep", NotYetSpawned: "has not run yet" };
 
 /** Gives the panel, and the function that brings it up to date with a board. */
-export function inspector() {
-  const [about, sender, edges] = [h("div.stack"), h("div"), h("div.stack")];
-  const element = h("aside.panel", { hidden: true, "aria-label": "Selection" }, about, sender, edges);
+export function inspector(page, openChat) {
+  const element = h("aside.panel.inspector", { hidden: true, "aria-label": "Selection" });
   let board;
+  /** What has been loaded for the selected path, and what came of the last turn sent to it. */
+  let known = {};
 
   // A link to another node of this graph selects it, which keeps the view.
-  element.addEventListener("click", (event) => {
+  page.element.addEventListener("click", (event) => {
     const path = new URLSearchParams(event.target.closest("a")?.search).get("select");
-    if (!board.tree.items.has(path) || event.ctrlKey || event.metaKey) return;
+    if (!board?.tree.items.has(path) || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     event.stopPropagation();
     board.find(path);
   });
+  element.addEventListener("keydown", (event) => event.key === "Escape" && close());
 
-  const close = () => iconButton("close", "Close", () => board.select(null));
-  const showAbout = whenChanged((node, type, tally, pinned) => {
-    if (!node) return fill(about, h("header", h("h2", "Edges"), close()));
-    const title = h("header", typeMark(type), h("h2", node.path), close());
-    fill(about, title, describe(node, type, tally), h("div.actions", actions(board, node, type, pinned)));
-  });
-  const showSender = whenChanged((path) => fill(sender, path && may("POST /messages") && sendForm(path)));
-  const showEdges = whenChanged((groups) => fill(edges, Object.entries(groups).map(edgeList)));
+  function close() {
+    const drawn = board.view.items.get(board.selected?.path);
+    board.select(null);
+    drawn?.focus({ preventScroll: true });
+  }
 
-  function update(current) {
-    board = current;
+  const load = async () => {
+    const [mine, { node, path } = {}] = [known, board?.selected ?? undefined];
+    if (!node?.cell_id) return;
+    const [activity, config, health] = await Promise.all([
+      get("colony/cell/activity", { path }),
+      may("GET /colony/cell/config") ? get("colony/cell/config", { path }) : null,
+      node.failed || node.failing || node.restarts ? get("health") : null,
+    ]).catch((error) => {
+      if (error.status === 404) return [];
+      throw error;
+    });
+    Object.assign(mine, { activity, config, trouble: health?.trouble.find((one) => one.path === path)?.cause });
+    draw();
+  };
+  const reload = page.keep(load, { on: ["mutation"], every: 5 });
+
+  async function send(text) {
+    const mine = known;
+    const tell = (outcome) => {
+      mine.outcome = outcome;
+      draw();
+    };
+    tell(() => notice("", "Sending…"));
+    try {
+      for await (const outcome of deliver(text, { target: mine.path, signal: page.signal })) {
+        if (outcome.status) tell(await outcomeOf(outcome, mine.path, board));
+        if (mine !== known) break;
+      }
+    } catch (error) {
+      tell(() => notice("bad", error.message));
+      if (mine === known) element.querySelector("form").elements.text.value ||= text;
+    }
+    reload();
+    board.refresh();
+  }
+
+  function draw() {
     const { selected, tree, positions } = board;
     element.hidden = !selected;
     if (!selected) return;
     const { node, path, type, tally } = selected;
+    const closer = iconButton("close", "Close", close);
+    if (!node) return morph(element, h("header", h("h2", "Edges"), closer), edgeList("On this wire", selected.edges));
     const at = (end) => tree.edges.filter((edge) => edge[end] === path);
-    showAbout(node, type, tally, Boolean(positions[node?.id]));
-    showSender(node?.id && path);
-    showEdges(node ? { "Edges out": at("from"), "Edges in": at("to") } : { "On this wire": selected.edges });
+    const chat = type === "agent" && button([icon("chat"), "Chat"], () => openChat(path), "primary");
+    const part = (name, ...content) => h("div.stack", { "data-key": `${name} ${path}` }, content);
+    morph(
+      element,
+      h("header", typeMark(type), h("h2", path), closer),
+      part("about", describe(node, type, tally, known.config), known.trouble && notice("bad", known.trouble)),
+      part("actions", h("div.actions", chat, actions(board, node, type, Boolean(positions[node.id]))), node.id && needs("POST /colony/pause", "Pausing or dragging")),
+      part("send", node.id && !chat && (needs("POST /messages", "Sending") ?? sendForm(send)), known.outcome?.()),
+      part("activity", known.activity && showActivity(known.activity)),
+      part("config", known.activity && showConfig(known.config)),
+      part("offers", showOffers(node, tree)),
+      part("edges", edgeList("Edges out", at("from")), edgeList("Edges in", at("to"))),
+    );
+  }
+
+  function update(current) {
+    board = current;
+    if (known.path !== board.selected?.path) {
+      known = { path: board.selected?.path };
+      element.scrollTop = 0;
+      reload();
+    }
+    draw();
   }
   return [element, update];
 }
 
-function describe(node, type, tally) {
+function describe(node, type, tally, config) {
   if (node.vacant) {
     return h("p.muted", type === "slot" ? "Edges name this path, but no node is here." : "The colony itself answers here.");
   }
-  const trouble = h("div");
-  if (node.failed || node.restarts) {
-    const cause = (health) => health.trouble.find(({ path }) => path === node.path)?.cause;
-    get("health").then(cause).then((text) => text && fill(trouble, notice("bad", text)), () => {});
-  }
   const state = stateOf(node);
-  const list = facts({
+  return facts({
     State: h("span", badge(state), " ", state === "active" && h("span.muted", LIFE[node.lifecycle_status])),
     Type: type + (node.sealed ? ", sealed" : ""),
+    Model: config?.model && h("code", config.model),
     Holds: type === "hive" && count(tally.cells, "cell"),
     Template: node.template && link("templates", { name: node.template }, `${node.template} ${node.template_version ?? ""}`),
     Queued: node.queued || null,
     Restarts: node.restarts || null,
     Id: h("code", node.id),
   });
-  return [list, (node.failed || node.restarts > 0) && trouble];
 }
 
 function actions(board, node, type, pinned) {
@@ -78,29 +132,40 @@ function actions(board, node, type, pinned) {
   };
   return [
     node.id && may(`POST /colony/${verb}`) && button(node.paused ? "Resume" : "Pause", act),
-    linkButton("messages", { to_path_prefix: path }, "Messages"),
+    linkButton("messages", { path }, "Messages"),
     type === "hive" && path !== board.graph.scope && linkButton("graph", { scope: path }, "Show alone"),
     pinned && board.movable(board.selected) && button("Unpin", () => board.release([board.selected])),
   ];
 }
 
-function sendForm(target) {
-  const input = h("input", { required: true, placeholder: "Send a user's turn", "aria-label": "Text to send" });
-  const send = button("Send", async () => {
-    if (!input.reportValidity()) return;
-    const body = { messages: [{ origin: "user", type: "text", text: input.value }] };
-    const { message_id: id } = await post("messages", { target, body });
-    input.value = "";
-    toast("good", "Sent. Its trace is ", traceLink(id));
-  });
+function sendForm(send) {
   const onsubmit = (event) => {
     event.preventDefault();
-    send.click();
+    send(event.target.elements.text.value);
+    event.target.reset();
   };
-  return h("form.filters", { onsubmit }, input, send);
+  const input = h("input", { name: "text", required: true, autocomplete: "off", placeholder: "Send a user's turn", "aria-label": "Text to send" });
+  return h("form.filters", { onsubmit }, input, h("button", "Send"));
 }
 
-function edgeList([title, edges]) {
+/** A function that draws what has come of a turn so far. */
+async function outcomeOf({ message_id: id, status, trace, dead_letters: letters }, target, board) {
+  const say = (tone, ...text) => () => notice(tone, text.map((part) => part?.cloneNode?.(true) ?? part), h("small", "Trace ", traceLink(id)));
+  const lost = letters.find((letter) => letter.message_id === id);
+  if (lost) return () => undelivered(lost, target, board.graph);
+  if (status !== "settled") return say("", "It is still under way.");
+  const [reply, letter] = [lastReply(trace), letters.at(-1)];
+  const code = reply && headersOf(reply).hop.error_code;
+  const words = reply && h("p", await wordsOf(reply));
+  if (code) return say("bad", h("b", `It failed: ${plain(code)}`), words);
+  if (!letter) return say("good", reply ? "It was answered." : "It was handled.", words);
+  const failure = (await get("colony/dead_letters", { id: letter.id })).dead_letters[0]?.failure;
+  const dead = link("dead_letters", { id: letter.id }, h("code", letter.error_code));
+  if (failure) return say("bad", h("b", `It failed: ${failure.error_code}`), " at ", place(failure.path), ". See the dead letter ", dead, ".");
+  return say("warn", "It arrived, but a message from ", place(letter.sender_path), " then became the dead letter ", dead, ".", words);
+}
+
+function edgeList(title, edges) {
   const rest = edges.length > MOST_EDGES && h("li.muted", `and ${edges.length - MOST_EDGES} more`);
   return edges.length > 0 && section(title, h("ul", edges.slice(0, MOST_EDGES).map((edge) => edgeItem(edge)), rest));
 }

@@ -33,6 +33,7 @@ function flags({ node, hive, open, tally }) {
     node.mark && [node.mark, node.mark],
     state !== "active" && [state, state],
     within.failed && ["failed", `${within.failed} failed`],
+    within.failing && ["failing", `${within.failing} failing`],
     within.paused && state === "active" && ["paused", `${within.paused} paused`],
     within.inactive && state === "active" && ["inactive", `${within.inactive} inactive`],
     (queued > 1 || (queued && (node.paused || within.paused))) && ["queued", `${number(queued)} queued`],
@@ -45,10 +46,10 @@ export function drawItem(element, item, { w, h }) {
   const face = JSON.stringify([w, h, item.open, item.down, item.doors, item.type, title(item), subtitle(item), raised]);
   if (element.face === face) return;
   element.face = face;
-  const failing = item.hive && !item.open && item.tally.failed;
+  const worst = item.hive && !item.open && ["failed", "failing"].find((state) => item.tally[state]);
   set(element, {
     "data-kind": item.open ? "frame" : item.hive ? "folded" : item.node.vacant ? "vacant" : "cell",
-    "data-state": failing ? "failed" : stateOf(item.node),
+    "data-state": worst || stateOf(item.node),
     "data-mark": item.node.mark,
     "aria-label": [item.path, item.type, ...raised.map(([, text]) => text)].join(", "),
     "aria-expanded": item.children.length > 0 && String(Boolean(item.open)),
@@ -116,10 +117,14 @@ function pills(raised, right) {
 export function drawWire(element, { edges }) {
   const marks = new Set(edges.map((edge) => edge.mark));
   const mark = marks.size > 1 ? "changed" : edges[0].mark;
-  const said = edges.map((edge) => `${edge.from} → ${edge.to}\n${edge.condition ?? "always"}`).join("\n\n");
-  set(element, { "data-mark": mark, "data-default": edges.every((edge) => edge.default) });
+  const said = edges.map((edge) => `${edge.from} → ${edge.to}${edge.call ? " (call)" : ""}\n${edge.condition ?? "always"}`).join("\n\n");
+  set(element, {
+    "data-mark": mark,
+    "data-default": edges.every((edge) => edge.default),
+    "data-call": edges.some((edge) => edge.call),
+  });
   if (!element.firstChild) {
-    fill(element, svg("path.reach"), svg("path.line"), svg("path.arrow"), svg("title"));
+    fill(element, svg("path.reach"), svg("path.line"), svg("path.core"), svg("path.arrow"), svg("title"));
   }
   element.lastChild.textContent = said;
 }

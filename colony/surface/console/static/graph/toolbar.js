@@ -93,7 +93,8 @@ function summary(board, searchFor) {
   const reset = () => confirm(`Forget ${count(pinned().length, "dragged position")}?`) && board.release(pinned());
   return [
     h("span", `${count(nodes.length, "cell")} · ${count(edges.length, "edge")} · version ${version}`),
-    ["failed", "paused", "inactive"].map(inState),
+    edges.some((edge) => edge.call) && h("span.legend", { title: "The answer returns the same way" }, "call"),
+    ["failed", "failing", "paused", "inactive"].map(inState),
     pinned().length > 0 && button("Reset layout", reset, "quiet"),
   ];
 }

@@ -37,7 +37,10 @@ export function showTraffic(page, board) {
 
   page.on("message", ({ id, parent_message_id: parent, from_path, to_path, hop }) => {
     const [from, to] = [shown(from_path), shown(to_path)];
-    const wire = from && to && view.wires.get(wireKey(from, to));
+    const ahead = from && to && view.wires.get(wireKey(from, to));
+    // An answer returns along the edge of its call.
+    const back = from && to && !ahead && view.wires.get(wireKey(to, from));
+    const wire = ahead || (back && back.hasAttribute("data-call") && back);
     if (!wire) return glow(to && view.items.get(to.path), "busy");
     if (calm.matches || dots.size >= MOST_DOTS || now - wire.lastDot < SPACING_MS) {
       return glow(wire, "busy");
@@ -45,7 +48,7 @@ export function showTraffic(page, board) {
     // Hops take microseconds. A dot waits for that of its parent, so that the eye can follow.
     const start = Math.min(Math.max(now, (dots.get(parent)?.start ?? -TRAVEL_MS) + TRAVEL_MS), now + LONGEST_LAG_MS);
     wire.lastDot = now;
-    dots.set(id, { wire, start, element: svg(hop?.error_code ? "circle.error" : "circle", { r: 4.5 }) });
+    dots.set(id, { wire, back, start, element: svg(hop?.error_code ? "circle.error" : "circle", { r: 4.5 }) });
     wake();
   });
 
@@ -58,15 +61,15 @@ export function showTraffic(page, board) {
     now += Math.min(performance.now() - lastFrame, LONGEST_FRAME_MS);
     lastFrame = performance.now();
     const points = [];
-    for (const [id, { wire, start, element }] of dots) {
+    for (const [id, { wire, back, start, element }] of dots) {
       const t = (now - start) / TRAVEL_MS;
       if (t >= 1 || !wire.isConnected) {
         dots.delete(id);
         element.remove();
-        glow(view.items.get(wire.wire.to.path), "busy");
+        glow(view.items.get(wire.wire[back ? "from" : "to"].path), "busy");
       } else if (t >= 0) {
         const line = wire.children[1];
-        points.push([wire, element, line.getPointAtLength(t * line.getTotalLength())]);
+        points.push([wire, element, line.getPointAtLength((back ? 1 - t : t) * line.getTotalLength())]);
       }
     }
     for (const [wire, element, { x, y }] of points) {

@@ -13,7 +13,7 @@ export function grow(graph) {
   const items = new Map();
   const add = (node, type) => {
     if (items.has(node.path)) return;
-    const tally = { cells: 0, failed: 0, paused: 0, inactive: 0, active: 0, queued: 0 };
+    const tally = { cells: 0, failed: 0, failing: 0, paused: 0, inactive: 0, active: 0, queued: 0 };
     items.set(node.path, { path: node.path, node, type, hive: type === "hive", children: [], tally });
   };
   for (const hive of graph.hives) add(hive, "hive");

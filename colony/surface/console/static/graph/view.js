@@ -104,7 +104,7 @@ export class View {
     const wires = [...this.wires.values()].map((element) => element.wire);
     curves(wires, boxOf, isRouted, (wire, line, arrow) => {
       const { children } = this.wires.get(wire.key);
-      [line, line, arrow].forEach((path, n) => update(children[n], "d", path));
+      [line, line, line, arrow].forEach((path, n) => update(children[n], "d", path));
     });
   }
 }

@@ -1,6 +1,7 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { Board } from "../graph/board.js";
+import { Chat } from "../graph/chat.js";
 import { inspector } from "../graph/inspector.js";
 import { showPlan } from "../verdicts.js";
 import { link, toast, traceLink } from "../widgets.js";
@@ -8,17 +9,21 @@ import { link, toast, traceLink } from "../widgets.js";
 export default async function graph(page) {
   if (page.query.approval) return held(page);
   const { scope, select, trace_id: traceId } = page.query;
-  const [panel, update] = inspector();
+  const [panel, update] = inspector(page, (path) => chat.open(path));
   const board = new Board(page, () => {
     update(board);
+    chat.update();
     if (page.query.select !== board.selected?.path) page.remember({ select: board.selected?.path });
   });
+  const chat = new Chat(page, board);
+  board.element.querySelector(".toolbar").append(chat.opener);
   const narrowed = [scope && ["Only ", h("code", scope)], traceId && ["Trace ", traceLink(traceId)]];
   if (scope || traceId) board.element.append(h("div.narrowed", narrowed, link("graph", {}, "Show all")));
   page.element.classList.add("full");
-  page.show(h("div.split", board.element, panel));
+  page.show(h("div.split", board.element, panel, chat.element));
 
   await board.loaded;
+  if (page.query.chat) chat.open(page.query.chat);
   if (select) board.find(select);
   if (select && !board.selected) toast("warn", `There is no cell or hive at ${select}.`);
   if (traceId) {

@@ -1,9 +1,15 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { gist, headersOf, number, plain } from "../format.js";
-import { badge, button, filters, heading, link, linkButton, notice, route, table, time, traceLink } from "../widgets.js";
+import { badge, button, DAYS, filters, heading, link, logPages, notice, route, table, time, traceLink } from "../widgets.js";
 
-const FIELDS = { from_path_prefix: "From starts with", to_path_prefix: "To starts with", trace_id: "Trace id" };
+export const SEARCH = { text: "Text or id", path: "Cell or hive", ...DAYS };
+// An address may hold these too. They get a field then, so that no filter is unseen.
+const OTHERS = { from_path_prefix: "From starts with", to_path_prefix: "To starts with", trace_id: "Trace id" };
+const MOST_SCANNED = 50_000;
+
+/** The query, with a path as the log spells it. */
+export const asked = ({ path, ...query }) => ({ ...query, path: path && `/${path.replace(/^\.?\/+|\/+$/g, "")}` });
 
 const COLUMNS = {
   Time: (row) => time(row.created_at),
@@ -20,21 +26,23 @@ export function lane(hop) {
 
 export default function messages(page) {
   const list = h("div.stack");
+  const { limit = 100, from_path_prefix, correlation_id, body_kind } = page.query;
+  // Only these three filters are applied after the scan. Without them, it can stop at a full page.
+  const query = { scan_budget: from_path_prefix || correlation_id || body_kind ? MOST_SCANNED : limit, ...asked(page.query) };
   const load = async () => {
-    const { messages: rows, next, scan_truncated: cut, scan_budget: budget } = await get("colony/messages", page.query);
-    const older = next && { ...page.query, before_created_at: next.created_at, before_id: next.id };
+    const { messages: rows, next, scan_truncated: cut, scan_budget: budget } = await get("colony/messages", query);
     fill(
       list,
       cut && !next && notice("warn", `Only the latest ${number(budget)} messages were searched. Older ones may match too.`),
       h("section.card", table(COLUMNS, rows, "No message matches.")),
-      h("div.actions", older && linkButton("messages", older, "Older")),
+      logPages(page, "messages", next),
     );
   };
   // A log that scrolled by itself could not be read, so this page waits to be asked.
   const refresh = page.keep(load);
   page.show(
     heading("Messages", "One row for each arrival at a cell or hive, newest first.", button("Refresh", refresh)),
-    filters(page, FIELDS),
+    filters(page, { ...SEARCH, ...Object.fromEntries(Object.entries(OTHERS).filter(([name]) => page.query[name])) }),
     list,
   );
 }

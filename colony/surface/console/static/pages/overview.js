@@ -43,7 +43,7 @@ function stats({ graph, ledger }) {
   const { total = 0, errors = 0, by_model: models = {} } = ledger.messages ?? {};
   const sum = (key) => Object.values(models).reduce((all, model) => all + model[key], 0);
   const inState = (state) => graph.nodes.filter((node) => stateOf(node) === state).length;
-  const states = ["active", "paused", "failed", "inactive"].filter(inState).map((s) => `${inState(s)} ${s}`);
+  const states = ["active", "paused", "failing", "failed", "inactive"].filter(inState).map((s) => `${inState(s)} ${s}`);
   const least = ledger.scan_truncated ? "≥ " : "";
   const dead = ledger.dead_letters?.total ?? 0;
   const queued = graph.nodes.reduce((all, node) => all + node.queued, 0);

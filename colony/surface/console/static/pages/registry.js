@@ -9,7 +9,7 @@ const COLUMNS = {
   State: (cell) => badge(stateOf(cell)),
   "#Queued": (cell) => number(cell.queued),
   "#Restarts": (cell) => number(cell.restarts),
-  "": (cell) => link("messages", { to_path_prefix: cell.path }, "Messages"),
+  "": (cell) => link("messages", { path: cell.path }, "Messages"),
 };
 
 export default function registry(page) {
