@@ -84,9 +84,9 @@ def searching(connection: apsw.Connection, blobs: BlobStore, query: JsonObject) 
     if not (text := query["text"]):
         return query | {"text": None}
 
-    def blob_text(blob_id: apsw.SQLiteValue) -> str | None:
-        found = blobs.read(blob_id, only=JSON)
-        return found and found[1].decode(errors="replace")
+    def blob_text(*blob_id: object) -> str | None:
+        found = blobs.read(*blob_id, only=JSON)
+        return found[1].decode(errors="replace") if found else None
 
     connection.create_scalar_function("blob_text", blob_text, 1)
     spelled = orjson.dumps(text).decode()[1:-1]

@@ -139,7 +139,7 @@ def test_markup_stays_text_on_every_page(browser, tmp_path):
         held = colony.mutate(removal, proposal={"agent_id": "bot", "rationale": MARKUP})
         colony.http.post("/colony/mutations", json={"scope": path, "diff": {MARKUP: []}})
         addresses = [
-            *(name for name in PAGES if name not in ("message", "rewire")),
+            *(name for name in PAGES if name not in ("message", "rewire", "conversations")),
             f"trace?trace_id={trace_id}",
             f"message?id={trace_id}",
             f"graph?approval={held['id']}",

@@ -24,6 +24,7 @@ export function spansOf(rows, letters) {
     const parent = row
       ? (byId.get(row.parent_message_id) ?? atSender(row.from_path, span, n))
       : (byId.get(letter.message_id) ?? atSender(letter.sender_path, span, n));
+    span.returns = Boolean(row) && parent?.row?.from_path === row.to_path && parent.row.to_path === row.from_path;
     (parent?.children ?? roots).push(span);
   });
 

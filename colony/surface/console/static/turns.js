@@ -6,7 +6,7 @@ import { icon } from "./icons.js";
 import { badge, json, link, time } from "./widgets.js";
 
 export const scores = (turn) =>
-  Object.entries(turn.scores ?? {}).map(([check, score]) => badge(`${check} ${+score.toFixed(2)}`, score < 0.5 ? "bad" : "good"));
+  Object.entries(turn.scores ?? {}).map(([check, score]) => badge(`${check} ${["✗", "✓"][score] ?? score.toFixed(2)}`, score < 0.5 ? "bad" : "good"));
 
 /** `text`, with the `words` in it marked. */
 export function marked(text, words = "") {

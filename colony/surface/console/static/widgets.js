@@ -134,18 +134,20 @@ export const edgeItem = (edge, ...more) =>
   );
 
 /** Two fields for `filters`. The address holds Unix seconds, and the form shows local days. */
-export const DAYS = { since: { label: "From", at: "T00:00:00" }, until: { label: "To", at: "T23:59:59" } };
+export const DAYS = { since: { label: "From", clock: "T00:00:00" }, until: { label: "To", clock: "T23:59:59" } };
 
 // These name a place in the results, which other filters would not have.
 const PLACE_IN_LIST = { before_id: null, before_created_at: null, before: null, offset: null, id: null };
 
 /**
  * A form that puts its fields into the address. A field is its label, or has a `label` and either
- * `options` or the attributes of an input. Other parameters stay, but for those in `dropped`.
+ * `options` or the attributes of an input. Those in `rare` are folded away until they are used.
+ * Other parameters stay, but for those in `dropped`.
  */
-export function filters(page, fields, dropped = {}) {
+export function filters(page, usual, { rare = {}, dropped = {} } = {}) {
+  const fields = { ...usual, ...rare };
   const here = (query) => location.pathname + search({ ...page.query, ...PLACE_IN_LIST, ...dropped, ...query });
-  const read = ([name, value]) => [name, value && fields[name].at ? new Date(value + fields[name].at) / 1000 : value.trim()];
+  const read = ([name, value]) => [name, value && fields[name].clock ? new Date(value + fields[name].clock) / 1000 : value.trim()];
   const onsubmit = (event) => {
     event.preventDefault();
     const focused = document.activeElement.name;
@@ -153,16 +155,19 @@ export function filters(page, fields, dropped = {}) {
     (document.querySelector("form.filters")?.elements[focused] ?? document.querySelector("form.filters button"))?.focus();
   };
   const field = ([name, spec]) => {
-    const { label, at, options, ...attributes } = spec.label ? spec : { label: spec };
+    const { label, clock, options, ...attributes } = spec.label ? spec : { label: spec };
     const value = page.query[name] ?? "";
-    if (at) return h("label", label, h("input", { name, type: "date", value: value && new Date(value * 1000).toLocaleDateString("sv") }));
+    if (clock) return h("label", label, h("input", { name, type: "date", value: value && new Date(value * 1000).toLocaleDateString("sv") }));
     if (!options) return h("input", { name, value, placeholder: label, "aria-label": label, ...attributes });
     const choices = Object.entries({ ...options, [value]: options[value] ?? value });
     return h("select", { name, "aria-label": label }, choices.map(([key, text]) => h("option", { value: key, selected: key === value }, text)));
   };
   const cleared = Object.fromEntries(Object.keys(fields).map((name) => [name, null]));
-  const clear = Object.keys(fields).some((name) => page.query[name]) && h("a", { href: here(cleared) }, "Clear");
-  return h("form.filters", { onsubmit }, Object.entries(fields).map(field), h("button", "Show"), clear);
+  const used = (some) => Object.keys(some).some((name) => page.query[name]);
+  const clear = used(fields) && h("a", { href: here(cleared) }, "Clear");
+  const folded = Object.entries(rare).map(field);
+  const more = folded.length > 0 && h("details", { open: used(rare) }, h("summary", "More filters"), h("div.filters", folded));
+  return h("form.filters", { onsubmit }, Object.entries(usual).map(field), h("button", "Show"), clear, more);
 }
 
 /** Links from one page of the log to the next, and back to the first. */

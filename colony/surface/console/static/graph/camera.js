@@ -2,6 +2,7 @@
 
 const SCALE = { least: 0.04, most: 2.5, fitted: 1.15, near: 0.85, detailed: 0.45 };
 const MARGIN = { side: 32, top: 64, bottom: 56 };
+const NARROW = 500;
 
 export class Camera {
   x = 0;
@@ -40,11 +41,12 @@ export class Camera {
 
   /** The pose that shows `box` whole. */
   framing(box, most = SCALE.fitted) {
-    const width = this.canvas.clientWidth - 2 * MARGIN.side;
+    const side = this.canvas.clientWidth < NARROW ? 0 : MARGIN.side;
+    const width = this.canvas.clientWidth - 2 * side;
     const height = this.canvas.clientHeight - MARGIN.top - MARGIN.bottom;
     const k = Math.max(SCALE.least, Math.min(most, width / box.w, height / box.h));
     return {
-      x: MARGIN.side + width / 2 - (box.x + box.w / 2) * k,
+      x: side + width / 2 - (box.x + box.w / 2) * k,
       y: MARGIN.top + height / 2 - (box.y + box.h / 2) * k,
       k,
     };

@@ -51,6 +51,7 @@ export class Chat {
   /** The graph has changed. */
   update() {
     this.opener.hidden = !this.#targets.length;
+    if (this.#lit && this.#board.selected && !this.#running) this.#light(null);
     this.#draw();
   }
 

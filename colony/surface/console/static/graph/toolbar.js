@@ -46,7 +46,7 @@ function matching(board, text) {
 }
 
 function finder(page, board) {
-  const input = h("input", { type: "search", placeholder: "Find a cell", "aria-label": "Find a cell" });
+  const input = h("input", { type: "search", placeholder: "Find", "aria-label": "Find a cell" });
   const results = h("div.results");
   const choose = (path) => {
     input.value = "";

@@ -7,18 +7,18 @@ import { marked, scores, showTurn } from "../turns.js";
 import { badge, button, DAYS, empty, filters, heading, iconButton, link, linkButton, notice, place, time } from "../widgets.js";
 
 const SCORE = { type: "number", min: 0, max: 1, step: "any" };
-const FIELDS = {
-  text: { label: "Words", type: "search" },
-  user_id: "Person",
+const USUAL = { text: { label: "Words", type: "search" }, user_id: "Person" };
+const RARE = {
   ...DAYS,
   error: { label: "Outcome", options: { "": "Any outcome", any: "Failed" } },
+  agent: { label: "Agent", class: "short" },
   check: { label: "Check", class: "short" },
   min_score: { label: "Min score", ...SCORE },
   max_score: { label: "Max score", ...SCORE },
 };
 
 export default function conversations(page) {
-  const wanted = Object.fromEntries([...Object.keys(FIELDS), "agent"].map((name) => [name, page.query[name]]));
+  const wanted = Object.fromEntries(Object.keys({ ...USUAL, ...RARE }).map((name) => [name, page.query[name]]));
   const searching = Object.values(wanted).some(Boolean);
   const [report, list] = [h("div.stack"), h("section.card.hits")];
   const [element, read] = reader(page, (said) => {
@@ -65,7 +65,7 @@ export default function conversations(page) {
   page.element.classList.add("tall");
   page.show(
     heading("Conversations", "What people asked, and what the agents answered."),
-    filters(page, FIELDS, { channel: null, turn: null }),
+    filters(page, USUAL, { rare: RARE, dropped: { channel: null, turn: null } }),
     report,
     h("div.reading", list, element),
   );
@@ -130,7 +130,7 @@ function reader(page, tell) {
     const close = iconButton("close", "Close", () => element.dispatchEvent(new Event("close")));
     morph(
       element,
-      h("header", h("h2", channel, turns.length > 0 && h("small", about)), turns.length > 0 && [button("Cancel", cancel), button("Erase", erase)], close),
+      h("header", h("h2", channel, turns.length > 0 && h("small", about)), turns.length > 0 && [button("Stop its work", cancel), button("Erase", erase)], close),
       h(
         "div.thread",
         { "data-key": `thread ${channel}`, tabindex: 0 },

@@ -21,6 +21,7 @@ const COLUMNS = {
 
 export function lane(hop) {
   if (hop.error_code != null) return badge(plain(hop.error_code), "bad");
+  if (hop.route === "tool" && hop.tool_name != null) return badge(plain(hop.tool_name), "blue");
   return hop.route != null && badge(plain(hop.route));
 }
 

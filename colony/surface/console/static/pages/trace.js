@@ -91,7 +91,7 @@ function waterfallLine(span, typeOf, percent, choose) {
   const passing = typeOf.get(row?.to_path) === "hive" && row.parent_message_id && span.children.some((child) => child.row);
   const mark = typeMark(typeOf.get(row?.to_path));
   const name = row
-    ? h("span.line", mark, shortening(row.to_path), lane(span.hop))
+    ? h("span.line", mark, shortening(row.to_path), lane(span.hop) || (span.returns && h("small", "reply")))
     : h("span.line", badge("dead", "bad"), h("code", letter.error_code));
   const bar = h(`i.${letter || span.hop.error_code != null ? "red" : mark.classList[1]}`);
   name.style.paddingLeft = `${Math.min(span.depth, DEEPEST) * 14}px`;
