@@ -59,7 +59,7 @@ _HIVE = _closed(
 )
 CELL_KEYS = {
     "id": _TEXT,
-    "template": _said(_TEXT, "For a ref: the template, like talky@5.1.0."),
+    "template": _said(_TEXT, "For a ref: the template, like talky@5.2.0."),
     "moved_from": _said(_TEXT, "The node's former path, so that a deploy moves its data."),
     "timeout": _count("0: sleep when idle. Above 0: after each message. -1: never.", -1),
     "idle_timeout_ms": _count("How long the cell stays awake without mail."),

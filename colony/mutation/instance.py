@@ -1,5 +1,6 @@
 """A template at an address, with the overrides of one entry: what makes new nodes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -9,7 +10,7 @@ from attrs import evolve, frozen
 from colony.model.address import Address
 from colony.model.config import graph_edges
 from colony.model.faults import Faults
-from colony.model.json import JsonObject
+from colony.model.json import JsonObject, dumps
 from colony.model.node import HIVE, Config, Node
 from colony.model.substitution import renders_as, substitute
 from colony.model.template import CONFIG, Template
@@ -103,10 +104,21 @@ class Instance:
             for need in requirements:
                 supplied = draft.ctx if need.kind == "ctx" else draft.facts.env
                 if need.required and not isinstance(supplied.get(need.name), str):
+                    if need.kind == "env" and self._overridden(need.name):
+                        continue
                     where = "the body's ctx" if need.kind == "ctx" else ".env"
                     because = f" — {need.because}" if need.because else ""
                     message = f"{template.reference} needs '{need.name}' in {where}{because}"
                     draft.report(Stage.REQUIRES, "requirement_missing", "", message)
+
+    def _overridden(self, variable: str) -> bool:
+        """Whether the template uses the variable, and the overrides have replaced each use."""
+        token = re.compile(rf"\$\{{{re.escape(variable)}[:}}]")
+        users = {
+            path: p.document for path, p in self.parts.items() if token.search(dumps(p.document))
+        }
+        left = (with_params(users[path], self.overrides.get(path, {})) for path in users)
+        return bool(users) and not any(token.search(dumps(document)) for document in left)
 
     def check_operator_params(self, path: str) -> None:
         part = self.parts[path]

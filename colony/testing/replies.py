@@ -43,13 +43,17 @@ def calls(*tools: tuple[str, Mapping[str, Any]], text: str | None = None) -> Rep
 
 
 def fails(error_code: str, detail: str = "") -> Callable[[Seen], Reply]:
-    """The failure of a tool, if the message is a call to one, and else that of a model."""
+    """The failure of a tool, if the message is a call to one, and else that of a model.
+
+    A model's is final: it stands for the last of its tries.
+    """
 
     def reply(seen: Seen) -> Reply:
         hop, text = {"finish_reason": "error", "error_code": error_code}, detail or error_code
         if (call_id := _open_call(seen)) is not None:
             return Reply(hop, {"messages": [result_turn(text, call_id)]})
-        return Reply(hop, {"messages": turns(seen.body), "meta": {"error": {"detail": text}}})
+        body = {"messages": turns(seen.body), "meta": {"error": {"detail": text}}}
+        return Reply(hop | {"retryable": False}, body)
 
     return reply
 

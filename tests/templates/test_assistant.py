@@ -114,9 +114,9 @@ def test_the_iteration_cap_ends_in_a_partial_answer(colony, model):
 
 def test_a_failing_tool_and_a_failing_cogny_are_results_for_the_model(colony, model):
     missing, consult = {"op": "read", "path": "absent"}, {"question": "Why?"}
-    model.script += [calls(("file", missing), ("consult_cogny", consult)), error(429), results]
+    model.script += [calls(("file", missing), ("consult_cogny", consult)), error(401), results]
     text = ask(colony, "Try.").one(to="/done", route="answer").text
-    assert "[error: not_found]" in text and "[error: rate_limit]" in text
+    assert "[error: not_found]" in text and "[error: auth]" in text
 
 
 def test_a_silent_tool_ends_in_an_answer_in_the_same_chat(colony, model):
@@ -128,14 +128,55 @@ def test_a_silent_tool_ends_in_an_answer_in_the_same_chat(colony, model):
 
 
 @pytest.mark.parametrize(
-    ("fault", "code"),
-    [(error(401), "auth"), (error(503), "provider_error"), (hang_up, "provider_error")],
+    ("fault", "code", "tries"),
+    [(error(401), "auth", 1), (error(503), "provider_error", 3), (hang_up, "provider_error", 3)],
     ids=["401", "503", "hang-up"],
 )
-def test_a_provider_error_in_the_middle_of_a_round_reaches_the_user(colony, model, fault, code):
-    model.script += [calls(("bash", {"command": "true"})), fault]
-    told = ask(colony, "Hello?").one(to="/done")
-    assert told.matches(route="error", contains=code, hop={"error_code": code})
+def test_a_provider_error_in_the_middle_of_a_round_reaches_the_user(
+    colony, model, fault, code, tries
+):
+    model.script += [calls(("bash", {"command": "true"})), *[fault] * tries]
+    told = [*ask(colony, "Hello?").find(to="/done"), *colony.advance(9).find(to="/done")]
+    assert [seen.matches(route="error", hop={"error_code": code}) for seen in told] == [True]
+    assert code in told[0].text and len(model.requests) == 1 + tries
+
+
+def test_one_429_gives_the_answer_a_second_later(colony, model):
+    model.script += [error(429, headers={"Retry-After": "1"}), "Here."]
+    ask(colony, "Hello?").none(to="/done")
+    colony.advance(0.9).none(to="/done")
+    assert colony.advance(0.3).one(to="/done").matches(route="answer", text="Here.")
+    colony.restart()  # The cell now spaces its requests, on a clock that stands still.
+
+
+def within(limit, *replies):
+    """A model that refuses more than `limit` characters beside its instructions."""
+    replies = list(replies)
+
+    def reply(request):
+        if len("".join(contents(request, "user", "assistant", "tool"))) > limit:
+            return error(400, "Too long.", code="context_length_exceeded")
+        return replies.pop(0) if replies else "Fine."
+
+    return reply
+
+
+def test_a_refusal_for_length_gives_a_shorter_window_and_the_answer(colony, model):
+    def say(text):
+        return colony.send("/", text, context={"channel": "long"}).one(to="/done")
+
+    model.default = within(2500)
+    assert [say(letter * 1000).text for letter in "abcd"] == ["Fine."] * 4
+    assert contents(model.requests[-1], "user")[-1] == "d" * 1000
+    assert say("e" * 3000).matches(route="error", contains="Too long.")
+    assert say("Short again.").text == "Fine."
+
+
+def test_a_result_that_is_too_long_for_the_model_is_cut(colony, model):
+    model.default = within(2500, calls(("bash", {"command": "seq 3000"})))
+    ask(colony, "Count.").one(to="/done", route="answer", text="Fine.")
+    assert results(model.requests[-1]).startswith("1\n2\n")
+    assert results(model.requests[-1]).endswith("[cut to fit the model]")
 
 
 def test_from_init_to_an_answer_and_two_chats_at_once(model, tmp_path):

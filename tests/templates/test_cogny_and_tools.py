@@ -10,7 +10,7 @@ CONSULT = tool_call({"question": "Is 221 prime?", "context": "Arithmetic."})
 def colony(tmp_path_factory):
     env = {"OPENROUTER_API_KEY": "unused", "TOOLS_BASE_PATH": str(tmp_path_factory.mktemp("files"))}
     with boot(env=env, live=["/tools/bash", "/tools/file", "/tools/edit"]) as rig:
-        rig.add("cogny", "cogny@5.0.1", ctx={"model": "m"})
+        rig.add("cogny", "cogny@5.1.0", ctx={"model": "m"})
         rig.add("minded", "cogny", {"collector/assemble": {"memory_tier": "1"}}, ctx={"model": "m"})
         rig.add("tools", "tools@1.4.2")
         yield rig

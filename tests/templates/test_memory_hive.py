@@ -51,7 +51,7 @@ def exports(tmp_path_factory):
 @pytest.fixture(scope="module")
 def colony(exports):
     with boot(env=ENV | {"EXPORT_BASE_PATH": str(exports)}) as rig:
-        rig.add("memory", "memory-hive@3.4.0", {"recall": {"max_facts": 3, "max_episodes": 3}})
+        rig.add("memory", "memory-hive@3.5.0", {"recall": {"max_facts": 3, "max_episodes": 3}})
         yield rig
         rig.trace.died()
 

@@ -39,7 +39,7 @@ def colony(tmp_path_factory):
     with boot(env=env) as rig:
         later = {"async_tools": "slow", "handoff_tools": "transfer"}
         params = {"collector/assemble": small, "dispatcher": later}
-        rig.add("talky", "talky@5.1.0", params, ctx={"model": "m"})
+        rig.add("talky", "talky@5.2.0", params, ctx={"model": "m"})
         rig.add("minded", "talky", {"collector/assemble": {"memory_tier": "1"}}, ctx={"model": "m"})
         yield rig
 
@@ -138,11 +138,12 @@ def test_a_silent_tool_times_out_across_a_restart_and_the_alarm_stops(chat):
 
 
 def test_a_silent_model_is_an_error(chat):
-    chat.say("Hello?", None)
+    place = {"chat_id": chat.id, "message_thread_id": 7, "account": "chat"}
+    chat.colony.script("/talky/brain", None)
+    context = place | {"channel": chat.id, "audience_set": '["a"]'}
+    chat.colony.send("/talky", "Hello?", route="in_turn", context=context)
     trace = chat.colony.send("/talky", route="in_round_sweep", hop={"older_than_ms": 0})
-    trace.one(
-        to="/", route="error", hop={"error_code": "round_timeout"}, context={"chat_id": chat.id}
-    )
+    trace.one(to="/", route="error", hop={"error_code": "round_timeout"}, context=place)
 
 
 def test_the_iteration_cap_gives_a_partial_answer(chat):
@@ -280,7 +281,7 @@ def test_a_mutation_refreshes_the_menu(colony):
 
 def test_a_failing_store_gives_a_degraded_answer():
     with boot(env=ENV) as colony:
-        colony.add("collector", "collector@4.1.1")
+        colony.add("collector", "collector@4.2.0")
         refusal = Reply({"operation": "insert", "error_code": "sql_error"})
         colony.script("/collector/window", refusal, repeat=True)
         keys = {"degraded": "1", "store_error": "sql_error", "store_operation": "insert"}

@@ -63,7 +63,7 @@ def dissolve(colony):
     apply(
         add_nodes=[
             {"name": "telegram", "template": "telegram-connector@2.0.1", "override_params": token},
-            {"name": "talky", "template": "talky@5.1.0"},
+            {"name": "talky", "template": "talky@5.2.0"},
         ]
     )
     apply(
