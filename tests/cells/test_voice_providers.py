@@ -8,6 +8,7 @@ from wsproto.events import AcceptConnection
 
 from cells.voice import VoiceCell
 from cells.voice.providers.base import Mark
+from cells.voice.providers.openai import DEFAULT_SPEAKER
 from cells.voice.providers.pauses import Pauses
 from colony.cell import Invalid
 from tests.support.bridges import leaks, trouble
@@ -147,6 +148,27 @@ async def test_openai_speaks_a_long_text_in_parts_that_it_accepts(tmp_path):
 
 def sends(**frame):
     return lambda peer: peer.send(**frame)
+
+
+async def test_openai_speaks_over_the_realtime_api(tmp_path):
+    cut = {"status": "incomplete", "status_details": {"reason": "content_filter"}}
+    faults = {
+        "incomplete: content_filter": sends(type="response.done", response=cut),
+        "invalid_value: No.": sends(
+            type="error", error={"code": "invalid_value", "message": "No."}
+        ),
+    }
+    tts = {"provider": "openai", "model": DEFAULT_SPEAKER}
+    async with voice(tmp_path, tts=tts, audio_out_frame_ms=0) as v, v.call() as client:
+        await v.say("Hello there")
+        assert (await client.speech())[0] == sound_of("Hello there")
+        assert v.services.speakers[0].query == {"model": [DEFAULT_SPEAKER]}
+        for cause, fault in faults.items():
+            v.services.faults.append(fault)
+            await v.say("Doomed")
+            await client.next("speak_start")
+            assert cause in (await client.next("error"))["detail"]
+            await client.next("speak_end")
 
 
 SPEECH_FAULTS = {

@@ -76,6 +76,8 @@ class Services(Watched):
             "/tts/websocket": ("x-api-key", KEY, self._cartesia, self.speakers),
             "/v1/text-to-speech/v1/stream-input": ("xi-api-key", KEY, self._eleven, self.speakers),
         }[path]
+        if path == "/v1/realtime" and "model=" in request.path:
+            answer, peers = self._realtime_speech, self.speakers
         if self.refusals or headers.get(header) != wanted:
             body = json.dumps({"err_msg": f"Invalid credentials: {headers.get(header)}"}).encode()
             await request.reject(self.refusals.pop(0) if self.refusals else 401, body=body)
@@ -123,6 +125,21 @@ class Services(Watched):
         else:
             peer.commits, peer.committed = peer.commits + 1, len(peer.audio)
             await peer.send(type="input_audio_buffer.committed", item_id=f"item{peer.commits}")
+
+    async def _realtime_speech(self, peer, message):
+        from openai.types.realtime import ResponseCreateEvent  # slow to import
+
+        event = ResponseCreateEvent.model_validate(message, strict=True)
+        assert event.model_dump(exclude_unset=True) == message
+        self.spoken.append(text := event.response.input[0].content[0].text)
+        if self.faults:
+            await self.faults.pop(0)(peer)
+            return
+        for chunk in chunks(sound_of(text)):
+            delta = base64.b64encode(chunk).decode()
+            await peer.send(type="response.output_audio.delta", delta=delta)
+        await peer.send(type="response.output_audio_transcript.delta", delta=text)
+        await peer.send(type="response.done", response={"status": "completed"})
 
     async def _cartesia(self, peer, message):
         if message.get("cancel"):

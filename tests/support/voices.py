@@ -104,6 +104,8 @@ async def voice(root, stt="deepgram", tts="cartesia", **params):
         if given is None or given["provider"] in ("echo", "whisper", "piper"):
             return given
         keyed = {"api_key": "${KEY}"}
+        if given.get("model", "").startswith("gpt-realtime"):
+            defaults = {}
         return (
             services.provider(given["provider"])
             | keyed
