@@ -6,7 +6,6 @@ that a client who never reads would hold up a shutdown for ever. Hence this acce
 
 import logging
 import math
-import re
 import resource
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -36,8 +35,6 @@ MAX_CONNECTIONS = 4096
 HEAD_SECONDS = 5  # for the head of a request, and between requests
 UNREAD_SECONDS = 60  # for a client to take what is sent to it
 GRACE_SECONDS = 5
-
-_SIZED_HEAD = re.compile(rb"HTTP/1\.1 2\d\d \r\n(?:[^\r]+\r\n)*?content-length: ")
 
 log = structlog.get_logger("http")
 
@@ -115,13 +112,18 @@ class _Connection(TCPServer):
         self.idle_task = self._idle_timer  # type: ignore[assignment]
 
     async def protocol_send(self, event: Event) -> None:
-        """Hypercorn would write an answer's head, its body and its end, which may be no bytes."""
+        """An answer's head waits one pass of the loop, to leave in one write with its body."""
         if not isinstance(event, RawData):
             await super().protocol_send(event)
-        elif not self._head and _SIZED_HEAD.match(event.data):
-            self._head = event.data  # Its body follows, or else its end.
-        elif data := self._head + event.data:
-            self._head = b""
+        elif not self._head and event.data.startswith(b"HTTP/1.1 2"):
+            self._head = event.data
+            self._task_group.spawn(self._write, b"")
+        else:
+            await self._write(event.data)
+
+    async def _write(self, data: bytes) -> None:
+        data, self._head = self._head + data, b""
+        if data:
             await super().protocol_send(RawData(data))
 
     def close_within(self, seconds: float) -> None:

@@ -38,6 +38,9 @@ async def page(scope, receive, send):
         raise RuntimeError("broken")
     if scope["type"] == "http":
         await send({"type": "http.response.start", "status": 200})
+        if scope["path"] == "/page/silent":
+            await receive()
+            await receive()  # until the client leaves
         await send({"type": "http.response.body", "body": (await receive())["body"] or b"page"})
         return
     await receive()
@@ -110,6 +113,14 @@ async def test_mount_needs_no_token(tmp_path):
     async with with_page(tmp_path, tokens={"t": ("reader", "r")}) as (colony, http):
         await colony.send({"messages": []}, "/echo")
         assert (await http.get("/page")).text == "page"
+
+
+async def test_head_of_an_answer_does_not_wait_for_its_body(tmp_path):
+    async with with_page(tmp_path) as (colony, http):
+        await colony.send({"messages": []}, "/echo")
+        with trio.fail_after(PATIENCE):
+            async with http.stream("GET", "/page/silent") as response:
+                assert response.status_code == 200
 
 
 async def test_garbage_ends_only_its_own_connection(tmp_path):
