@@ -21,7 +21,7 @@ MODEL_SECONDS = 1.0
 LONE_CHATS, TOKEN_GAP = 8, 0.02
 FULL_WINDOW_TURNS = 30
 CPU, DISK = "CPU for a turn, ms", "disk for a turn, KB"
-FULL_RUN = {"rounds": 5, "crowd_rounds": 2, "crowd": 1000, "late_turn": 1000, "stored": 100_000}
+FULL_RUN = {"rounds": 5, "crowd_rounds": 1, "crowd": 1000, "late_turn": 1000, "stored": 100_000}
 QUICK_RUN = {"rounds": 2, "crowd_rounds": 1, "crowd": 200, "late_turn": 300, "stored": 5000}
 
 
