@@ -3,19 +3,14 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
-
-import attrs
 
 from colony.model.json import JsonObject
 from colony.model.settings import Settings
 from colony.runtime.core.cell_types import CellTypes
+from colony.runtime.core.param_schemas import class_schema, params_schema
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"  # the latest that most editors know in full
-_TYPES = {str: "string", Path: "string", int: "integer", float: "number", bool: "boolean"}
 _TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
-_TOKEN = {"type": "string", "pattern": r"\$\{"}
 
 
 def _said(schema: JsonObject, description: str) -> JsonObject:
@@ -101,7 +96,7 @@ def config_schema(cell_types: CellTypes) -> JsonObject:
     params = {"hive": _HIVE}
     for name in cell_types:
         with suppress(ImportError):  # It needs an extra that is not installed.
-            params[name] = _params(cell_types[name])
+            params[name] = params_schema(cell_types[name])
     kinds = _said({"enum": ["hive", "ref", *cell_types]}, "What this node is.")
     by_type = [
         {
@@ -124,43 +119,4 @@ def config_schema(cell_types: CellTypes) -> JsonObject:
 
 
 def settings_schema() -> JsonObject:
-    return {"$schema": _DRAFT, "allowComments": True, **_fields(Settings, closed=True)}
-
-
-def _params(kind: Any) -> JsonObject:
-    """None is required, since one may come from a file, or belong to another variant."""
-    classes = (*getattr(kind, "params_variants", {}).values(), kind.params_class)
-    properties: JsonObject = {}
-    for each in filter(attrs.has, classes):
-        properties |= _fields(each, closed=False)["properties"]
-    return {"type": "object", "properties": properties}
-
-
-def _fields(cls: type, *, closed: bool) -> JsonObject:
-    properties = {}
-    for field in attrs.fields(attrs.resolve_types(cls)):
-        if field.init:
-            schema = _schema(field.type)
-            if "doc" in field.metadata:
-                schema = _said(schema, field.metadata["doc"])
-            if isinstance(field.default, str | int | float):
-                schema = schema | {"default": field.default}
-            properties[field.name] = schema
-    return {"type": "object", "properties": properties, "additionalProperties": not closed}
-
-
-def _schema(kind: Any) -> JsonObject:
-    origin, members = get_origin(kind), get_args(kind)
-    if origin is Literal:
-        return {"anyOf": [{"enum": list(members)}, _TOKEN]}
-    if origin in (Union, UnionType):
-        return {"anyOf": [_schema(member) for member in members]}
-    if origin in (tuple, list, frozenset):
-        return {"type": "array", "items": _schema(members[0])}
-    if kind is NoneType:
-        return {"type": "null"}
-    if attrs.has(kind) and not hasattr(kind, "from_json"):
-        return _fields(kind, closed=getattr(kind, "closed", False))
-    if isinstance(kind, type) and issubclass(kind, str):
-        return _TEXT
-    return {"type": _TYPES[kind]} if kind in _TYPES else {}
+    return {"$schema": _DRAFT, "allowComments": True, **class_schema(Settings, closed=True)}

@@ -75,6 +75,7 @@ def _plan_lines(plan: Document) -> Iterator[str]:
     yield f"Plan against graph version {plan['graph_version']}:"
     yield from source
     yield from (click.style(f"  {sign} {text}", fg=_COLOURS[sign]) for sign, text in changes)
+    yield from (line for edit in plan.get("edits", ()) for line in _edit_lines(edit))
     yield from [] if changes or source else ["  no change"]
     yield from _change_lines(plan)
     yield from (f"an undo would leave: {whole(item)}" for item in plan["irreversible"])
@@ -101,14 +102,19 @@ def _source_lines(outcome: Document, *, detailed: bool) -> Iterator[str]:
         if change["kind"] == "node":
             yield click.style(f"  {sign} node {whole(change['path'])}", fg=_COLOURS[sign])
         elif detailed or change["path"] not in born:
-            values = [brief(json.dumps(change[k])) for k in ("old", "new") if k in change]
-            if "new_bytes" in change:
-                values = [f"{change['old_bytes']} bytes", f"{change['new_bytes']} bytes"]
-            text = whole(f"{change['path']} {change['name']}")
-            text += f": {' -> '.join(values)}" if detailed and values else ""
-            yield click.style(f"  {sign} {text}", fg=_COLOURS[sign])
-            for line in change.get("diff", ()) if detailed else ():
-                yield click.style(f"      {printable(line)}", fg=_COLOURS.get(line[:1]))
+            yield from _edit_lines(change, detailed=detailed)
+
+
+def _edit_lines(change: Document, *, detailed: bool = True) -> Iterator[str]:
+    sign = _SIGNS[change["action"]]
+    values = [brief(json.dumps(change[k])) for k in ("old", "new") if k in change]
+    if "new_bytes" in change:
+        values = [f"{change['old_bytes']} bytes", f"{change['new_bytes']} bytes"]
+    text = whole(f"{change['path']} {change['name']}")
+    text += f": {' -> '.join(values)}" if detailed and values else ""
+    yield click.style(f"  {sign} {text}", fg=_COLOURS[sign])
+    for line in change.get("diff", ()) if detailed else ():
+        yield click.style(f"      {printable(line)}", fg=_COLOURS.get(line[:1]))
 
 
 def _change_lines(outcome: Document) -> Iterator[str]:

@@ -66,6 +66,8 @@ class Draft:
     causes: dict[Address, str] = Factory(dict)  # the entry that changed something at an address
     retired: set[Address] = Factory(set)  # removed or swapped out: no longer to be wired
     born: dict[str, Node] = Factory(dict)  # by id, as they were made
+    # By id: what a new node's template says, if that stood in the library before this diff.
+    inherited: dict[str, JsonObject] = Factory(dict)
     broken: set[Address] = Factory(set)  # new, with a config that could not be read
     addressed: set[Address] = Factory(set)
     asleep: set[Address] = Factory(set)  # made dormant by this diff, so not woken by it

@@ -55,6 +55,30 @@ def with_default_sandbox(document: JsonObject) -> JsonObject:
     return document
 
 
+def build_bare(draft: Draft, address: Address, kind: str, params: JsonObject) -> None:
+    """A cell of this type that comes from no template."""
+    require_known_type(draft, address, kind)
+    _require_room(draft, address)
+    node_id = draft.facts.new_id()
+    document = with_default_sandbox({"cell": {"type": kind, "id": node_id}, "params": params})
+    config = read_config(draft, address, node_id, document)
+    node = Node(address, node_id, config, created_at=draft.facts.now)
+    draft.build(node, {CONFIG: _written(node)})
+
+
+def _require_room(draft: Draft, address: Address) -> None:
+    if len(draft.born) >= MAX_NEW_NODES:
+        draft.refuse(Stage.BODY, "schema", "", f"a diff may make at most {MAX_NEW_NODES} nodes")
+    if not draft.is_free(address):
+        known = "is registered" if draft.graph.node(address) else "exists on disk"
+        message = f"{address} {known} already"
+        draft.refuse(Stage.POST_STATE_ADDRESSES, "naming_collision", "", message)
+
+
+def _written(node: Node) -> bytes:
+    return orjson.dumps(node.config.document, option=orjson.OPT_INDENT_2) + b"\n"
+
+
 @frozen
 class Instance:
     draft: Draft
@@ -144,6 +168,8 @@ class Instance:
         except Faults as error:
             report_faults(draft, address, error.violations)
             return Config(part.type)
+        if not any(link.id in draft.disk.templates for link in part.chain):
+            draft.inherited[node_id] = with_default_sandbox(document)
         document = with_default_sandbox(with_params(document, self.overrides.get(path, {})))
         stamp: JsonObject = {
             "template": part.template.name,
@@ -159,18 +185,11 @@ class Instance:
 
     def build(self, path: str) -> Node:
         draft, address = self.draft, self.address(path)
-        if len(draft.born) >= MAX_NEW_NODES:
-            message = f"a diff may make at most {MAX_NEW_NODES} nodes"
-            draft.refuse(Stage.BODY, "schema", "", message)
-        if not draft.is_free(address):
-            known = "is registered" if draft.graph.node(address) else "exists on disk"
-            message = f"{address} {known} already"
-            draft.refuse(Stage.POST_STATE_ADDRESSES, "naming_collision", "", message)
+        _require_room(draft, address)
         self.check_operator_params(path)
         node_id = draft.facts.new_id()
         node = Node(address, node_id, self.render(path, node_id), created_at=draft.facts.now)
-        text = orjson.dumps(node.config.document, option=orjson.OPT_INDENT_2) + b"\n"
-        draft.build(node, {**self.parts[path].files, CONFIG: text})
+        draft.build(node, {**self.parts[path].files, CONFIG: _written(node)})
         return node
 
     def resumed_config(self, path: str, standing: Config) -> Config:

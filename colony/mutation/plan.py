@@ -18,6 +18,8 @@ from colony.mutation.facts import Key
 # The old and the new content of each file, by name. None stands for no file.
 Contents: TypeAlias = Mapping[str, tuple[bytes | None, bytes | None]]
 
+_MOST_NAMED, _LONGEST_SUMMARY = 3, 500
+
 
 @frozen
 class Refusal:
@@ -177,6 +179,7 @@ class Plan:
     nodes_added: tuple[Address, ...] = ()
     moved: tuple[tuple[Address, Address], ...] = ()  # each node that changes its address
     retuned: Mapping[Address, tuple[str, ...]] = field(factory=dict)  # the params that change
+    edits: tuple[JsonObject, ...] = field(default=(), repr=False)  # their values; see `edits.py`
     activated: tuple[Address, ...] = ()  # standing nodes only, at their new addresses
     deactivated: tuple[Address, ...] = ()
     changes: tuple[JsonObject, ...] = ()  # the verdicts of `replace_nodes`, as on the wire
@@ -218,8 +221,40 @@ class Plan:
         report = self.source and self.source.report
         return {"deploy": report | {"commits": not self.is_empty_deploy}} if report else {}
 
+    @property
+    def summary(self) -> str:
+        """One line, for the history."""
+        replaced = {edge.key[:2] for edge in self.edges_added}
+        replaced &= {edge.key[:2] for edge in self.edges_removed}
+        moved = {end for move in self.moved for end in move}
+        inner = {*self.nodes_added, *moved}
+
+        def wires(edges: tuple[Edge, ...]) -> list[str]:
+            ends = dict.fromkeys(edge.key[:2] for edge in edges)
+            own = (e for e in ends if e not in replaced and not inner.issuperset(e))
+            return [f"{source} → {target}" for source, target in own]
+
+        tops = [(old, new) for old, new in self.moved if old.parent not in moved]
+        tuned = (f"{', '.join(keys) or 'files'} of {at}" for at, keys in self.retuned.items())
+        deeds = {
+            "add": [str(at) for at in self.nodes_added if at.parent not in inner],
+            "change": [*tuned, *self.root_files, *(f"{a} → {b}" for a, b in sorted(replaced))],
+            "move": [f"{old} to {new}" for old, new in tops if not new.parked],
+            "park": [str(old) for old, new in tops if new.parked],
+            "connect": wires(self.edges_added),
+            "disconnect": wires(self.edges_removed),
+            "seed": [f"{seed.table} of {seed.address}" for seed in self.seed_rows],
+            "add the template": [new.folder for new in self.templates],
+            "prune": list(map(str, self.trash)),
+            "switch on": [str(at) for at in self.activated if at not in moved],
+            "switch off": [str(at) for at in self.deactivated if at not in moved],
+        }
+        said = "; ".join(f"{verb} {_some(things)}" for verb, things in deeds.items() if things)
+        return (said[:1].upper() + said[1:])[:_LONGEST_SUMMARY] or "No change"
+
     def to_json(self) -> JsonObject:
         """The preview. `graph_version` is the one planned against, for `if_graph_version`."""
+        deploy = self.deploy_json()
         return {
             "outcome": "valid",
             "graph_version": self.topology.version - 1,
@@ -229,6 +264,7 @@ class Plan:
             "nodes_retuned": [
                 {"path": path, "params": list(keys)} for path, keys in self.retuned.items()
             ],
+            "edits": [] if deploy else list(self.edits),
             "edges_added": [edge.to_json() for edge in self.edges_added],
             "edges_removed": [edge.to_json() for edge in self.edges_removed],
             "activated": list(self.activated),
@@ -241,5 +277,10 @@ class Plan:
             "changes": list(self.changes),
             "warnings": [{"code": w.code, "message": w.message} for w in self.warnings],
             "irreversible": list(self.irreversible),
-            **self.deploy_json(),
+            **deploy,
         }
+
+
+def _some(things: list[str]) -> str:
+    rest = f" and {len(things) - _MOST_NAMED} more" if len(things) > _MOST_NAMED else ""
+    return ", ".join(things[:_MOST_NAMED]) + rest

@@ -8,6 +8,7 @@ from colony.model.address import ROOT, Address
 from colony.model.json import JsonObject
 from colony.model.node import FILES_DIGEST, Node
 from colony.model.topology import Topology
+from colony.mutation import edits
 from colony.mutation.assembly import assemble
 from colony.mutation.change import Change, settle
 from colony.mutation.checks import check_graph
@@ -56,18 +57,23 @@ def plan_undo(
     draft = Draft.on(topology, facts)
     try:
         files = _files(draft, stored.files, None)
-        change = _reverse(draft, stored)
+        replaced = {"": files}
+        change = _reverse(draft, stored, replaced)
     except _Conflict as conflict:
         culprit = _culprit(later, conflict.places)
         advice = f" Mutation {culprit} is in the way: undo it first." if culprit else ""
         return refusal(_STAGE, _CODE, "", f"{str(conflict).rstrip('.')}.{advice}")
     if refused := draft.findings.refusal():  # an old config that no longer loads
         return refused
-    plan = evolve(assemble([change]), not_undone=stored.irreversible)
+    plan = assemble([change])
+    in_files = (edit for path, pairs in replaced.items() for edit in edits.of_files(path, pairs))
+    shown = tuple(edits.bounded((*plan.edits, *in_files)))
+    plan = evolve(plan, edits=shown, not_undone=stored.irreversible)
     return with_source_undone(plan, stored, files, facts)
 
 
-def _reverse(draft: Draft, inverse: Inverse) -> Change:
+def _reverse(draft: Draft, inverse: Inverse, replaced: dict[str, Contents]) -> Change:
+    """Notes in `replaced` the files that each node gets back."""
     graph = draft.graph
     for edge in inverse.edges_added:
         if (standing := graph.twin(edge)) is None:
@@ -83,7 +89,7 @@ def _reverse(draft: Draft, inverse: Inverse) -> Change:
             case Move():
                 _move(draft, node, step.to)
             case Restore():
-                _restore(draft, node, step)
+                replaced[node.address] = _restore(draft, node, step)
     for edge in inverse.edges_removed:
         if (twin := graph.add_edge(edge)) is not edge and twin.id == edge.id:
             raise _Conflict(f"the edge {label(edge)} is back already", edge.source, edge.target)
@@ -119,7 +125,7 @@ def _move(draft: Draft, node: Node, target: Address) -> None:
     draft.relocate(node, target)
 
 
-def _restore(draft: Draft, node: Node, step: Restore) -> None:
+def _restore(draft: Draft, node: Node, step: Restore) -> Contents:
     members = members_of(node.config.document)
     for member in step.members:
         if digest(value_at(members, member.path)) != member.became:
@@ -131,7 +137,9 @@ def _restore(draft: Draft, node: Node, step: Restore) -> None:
         else:
             del members[member.path]
     config = read_config(draft, node.address, node.id, document_of(members))
-    draft.reconfigure(node, config, _files(draft, step.files, node.address))
+    files = _files(draft, step.files, node.address)
+    draft.reconfigure(node, config, files)
+    return files
 
 
 def _files(draft: Draft, changes: Iterable[FileChange], folder: Address | None) -> Contents:

@@ -16,7 +16,7 @@ MAX_REFUSED_CHARACTERS = 32_768
 _KEPT_CHARACTERS = 4096
 _SHOWN = (
     "id", "scope", "payload_json", "status", "failure_reason", "created_at", "committed_at",
-    "error_code", "trace_id", "kind", "graph_version", "author", "undo_of",
+    "error_code", "trace_id", "kind", "graph_version", "author", "undo_of", "summary",
 )  # fmt: skip
 
 
@@ -52,6 +52,10 @@ def insert(connection: apsw.Connection, row: LogRow) -> None:
         row = _abridged(row)
     columns, marks = ", ".join(row._fields), ", ".join("?" * len(row))
     connection.execute(f"REPLACE INTO mutation_log ({columns}) VALUES ({marks})", row)
+
+
+def keep_plan(connection: apsw.Connection, id_: str, summary: str, plan: JsonObject) -> None:
+    connection.execute("REPLACE INTO mutation_plans VALUES (?, ?, ?)", (id_, summary, dumps(plan)))
 
 
 def _abridged(row: LogRow) -> LogRow:
@@ -125,12 +129,26 @@ def page(
 ) -> list[JsonObject]:
     """Oldest first. `limit` cuts off the newest, or under `newest` the oldest."""
     order = "DESC" if newest else "ASC"
-    rows = connection.execute(
-        f"SELECT {', '.join(_SHOWN)} FROM mutation_log WHERE created_at >= ?"
-        f" ORDER BY created_at {order}, rowid {order} LIMIT ?",
-        (since or 0, limit),
-    )
-    found: list[JsonObject] = [dict(zip(_SHOWN, row, strict=True)) for row in rows]
-    for entry in found:
-        entry["undone_by"] = undone_by(connection, entry["id"])
+    which = f"created_at >= ? ORDER BY created_at {order}, mutation_log.rowid {order} LIMIT ?"
+    found = _entries(connection, _SHOWN, which, (since or 0, limit))
     return found[::-1] if newest else found
+
+
+def entry(connection: apsw.Connection, mutation_id: str) -> JsonObject | None:
+    """A row of `page`, with the `plan` that was committed, if one is kept."""
+    for found in _entries(connection, (*_SHOWN, "plan_json"), "id = ?", (mutation_id,)):
+        plan = orjson.loads(found.pop("plan_json") or "null")
+        return found | {"plan": plan}
+    return None
+
+
+def _entries(
+    connection: apsw.Connection, columns: tuple[str, ...], which: str, values: tuple[Any, ...]
+) -> list[JsonObject]:
+    rows = connection.execute(
+        f"SELECT {', '.join(columns)} FROM mutation_log"
+        f" LEFT JOIN mutation_plans ON mutation_id = id WHERE {which}",
+        values,
+    )
+    found: list[JsonObject] = [dict(zip(columns, row, strict=True)) for row in rows]
+    return [row | {"undone_by": undone_by(connection, row["id"])} for row in found]

@@ -41,6 +41,7 @@ from colony.toolkit.asgi import HTML, GuardedApp, error_page
 MODULES = (
     "colony.surface.api.messages",
     "colony.surface.api.mutations",
+    "colony.surface.api.catalog",
     "colony.surface.api.deploys",
     "colony.surface.api.rehearsals",
     "colony.surface.api.gate",

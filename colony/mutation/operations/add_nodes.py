@@ -1,4 +1,4 @@
-"""add_nodes: instantiate a template, resume what stands there, or adopt a folder."""
+"""add_nodes: instantiate a template or a type, resume what stands there, or adopt a folder."""
 
 from typing import ClassVar, Self
 
@@ -7,14 +7,19 @@ from attrs import evolve, frozen
 from colony.model.address import Address
 from colony.model.faults import Reader
 from colony.model.json import JsonObject
-from colony.model.node import Config
+from colony.model.node import HIVE, Config
 from colony.mutation.blueprint import cell_type
 from colony.mutation.draft import Draft
 from colony.mutation.findings import Stage
-from colony.mutation.instance import Instance, resolve_template
+from colony.mutation.instance import Instance, build_bare, resolve_template
 from colony.mutation.names import name_fault
 from colony.mutation.operations.adopt import Adoption
 from colony.mutation.operations.grammar import text
+
+
+@frozen
+class Bare:
+    type: str
 
 
 @frozen
@@ -22,16 +27,15 @@ class AddNode:
     grammar: ClassVar[Stage] = Stage.POST_STATE_ADDRESSES
 
     name: str
-    source: str | Adoption
+    source: str | Adoption | Bare
     overrides: JsonObject
     dormant: bool
 
     @classmethod
     def read(cls, entry: Reader) -> Self:
-        adopts = entry.raw.get("adopt") is not None
         return cls(
             text(entry, "name"),
-            Adoption.read(entry) if adopts else entry.require("template", str),
+            _source(entry),
             entry.get("override_params", dict, {}),
             entry.choice("birth", ("active", "inactive"), "active") == "inactive",
         )
@@ -40,6 +44,9 @@ class AddNode:
         address = draft.scope.resolve(self.name)
         if isinstance(self.source, Adoption):
             self.source.apply(draft, draft.claim(address, "name"), self.overrides)
+            members = [address]
+        elif isinstance(self.source, Bare):
+            build_bare(draft, draft.claim(address, "name"), self.source.type, self.overrides)
             members = [address]
         else:
             members = self._grow(draft, self.source, address)
@@ -68,6 +75,16 @@ class AddNode:
         if len(parts) > 1 or not missing:
             draft.addressed.update(addresses.values())
         return list(addresses.values())
+
+
+def _source(entry: Reader) -> str | Adoption | Bare:
+    if entry.raw.get("adopt") is not None:
+        return Adoption.read(entry)
+    if "template" in entry.raw or "type" not in entry.raw:
+        return entry.require("template", str)
+    if (kind := text(entry, "type")) == HIVE:
+        entry.fault("type", "a hive comes from a template")
+    return Bare(kind)
 
 
 def _resume(instance: Instance, path: str) -> Config:

@@ -28,7 +28,7 @@ _EDGE_MATCH = ("from", "to", "condition", "modifier", "default", "call", "delay_
 # The keys of an entry, and those of its `match`.
 _ENTRY_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "add_templates": (("name", "files"), ()),
-    "add_nodes": (("name", "template", "adopt", "override_params", "birth"), ()),
+    "add_nodes": (("name", "template", "type", "adopt", "override_params", "birth"), ()),
     "swap_nodes": (("match", "with"), _NODE_MATCH),
     "move_nodes": (("match", "to", "subtree"), _NODE_MATCH),
     "replace_nodes": (("match", "with"), _NODE_MATCH),

@@ -129,6 +129,7 @@ class PlanExecutor:
             committed_at=now, graph_version=plan.topology.version, inverse_json=dumps(plan.inverse)
         )
         history.insert(connection, row)
+        history.keep_plan(connection, attempt.id, plan.summary, plan.to_json())
         self.gate.record(connection, attempt, plan)
         self._reached("committing")
 

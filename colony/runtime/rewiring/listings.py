@@ -1,9 +1,13 @@
 """The template library as its route shows it. It reads files, so it blocks."""
 
+from attrs import asdict
+
 from colony.model.faults import Faults, parse_object
 from colony.model.json import JsonObject
-from colony.model.template import CONFIG
+from colony.model.template import CONFIG, Library
 from colony.model.topology import Topology
+from colony.mutation.blueprint import Part, block, expand
+from colony.mutation.edits import shown
 from colony.storage.library import Catalog, CatalogEntry
 
 
@@ -20,6 +24,60 @@ def list_templates(
             used = {} if name is None else {"used_by": _users(entry, topology)}
             rows.append(_row(entry, root_type) | used)
     return rows
+
+
+def describe_template(library: Library, reference: str) -> JsonObject:
+    """With its refs expanded. Raises `Faults`."""
+    top, parts = library.resolve(reference), expand(reference, library)
+    chain = {link.reference: link for part in parts.values() for link in part.chain}
+    needs = {(need.kind, need.name): need for link in chain.values() for need in link.requires()}
+    contract = block(parts[""].params, "contract")
+    lanes = {side: _lanes(contract, side) for side in ("accepts", "emits")}
+
+    entry: JsonObject = {"name": top.name, "template": top.reference}
+    unset = {path: names for path, part in parts.items() if (names := _left_open(part))}
+    overrides = {path: {name: f"<{name}>" for name in names} for path, names in unset.items()}
+    if overrides:
+        entry["override_params"] = overrides if len(parts) > 1 else overrides[""]
+    edge: JsonObject = {"from": ".", "to": f"./{top.name}"}
+    if lanes["accepts"]:
+        edge["condition"] = f"hop.route == {lanes['accepts'][0]['route']!r}"
+    ctx = {n.name: f"<{n.name}>" for n in needs.values() if n.kind == "ctx" and n.required}
+    diff = {"add_nodes": [entry], "add_edges": [edge]}
+    return {
+        "reference": top.reference,
+        "description": top.description,
+        "nodes": [_node(path, part) for path, part in parts.items()],
+        "requires": [asdict(need) for need in needs.values()],
+        **lanes,
+        "example": {**({"ctx": ctx} if ctx else {}), "diff": diff},
+    }
+
+
+def _lanes(contract: JsonObject, side: str) -> list[JsonObject]:
+    given = contract[side] if isinstance(contract.get(side), list) else ()
+    return [lane for lane in given if isinstance(lane, dict) and "route" in lane]
+
+
+def _left_open(part: Part) -> list[str]:
+    settings = block(block(part.document, "contract"), "settings")
+    asked = (name for name in settings if block(settings, name).get("operator_set") is True)
+    return [name for name in asked if name not in part.given]
+
+
+def _node(path: str, part: Part) -> JsonObject:
+    settings = block(block(part.document, "contract"), "settings")
+    document = {"cell": {"type": part.type}, "contract": {"settings": settings}}
+    return {
+        "path": path,
+        "type": part.type,
+        "params": shown(document, "", part.params),
+        "settings": {
+            name: {key: value for key, value in block(settings, name).items() if key != "default"}
+            for name in settings
+        },
+        "required": _left_open(part),
+    }
 
 
 def _row(entry: CatalogEntry, root_type: str | None) -> JsonObject:

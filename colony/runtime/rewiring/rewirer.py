@@ -93,8 +93,21 @@ class Rewirer:
         """A mutation or a manifest. If the caller is cancelled, it still runs to its end."""
         return await self._to_its_end(partial(self._until_judged, document, origin, lent or {}))
 
-    async def undo(self, mutation_id: str, origin: Origin = OPERATOR) -> Verdict:
-        return await self.serialized(partial(self._undo, mutation_id, origin))
+    async def undo(
+        self, mutation_id: str, origin: Origin = OPERATOR, *, if_graph_version: int | None = None
+    ) -> Verdict:
+        async def work() -> Verdict:
+            make_plan = await self._undoing(mutation_id, if_graph_version)
+            attempt = self._attempt({"undo": mutation_id}, origin, kind="undo", undo_of=mutation_id)
+            return await self._single(attempt, make_plan)
+
+        return await self.serialized(work)
+
+    async def preview_undo(self, mutation_id: str) -> Verdict:
+        planned = await self.reading(await self._undoing(mutation_id))
+        if isinstance(planned, Refusal):
+            return Verdict.of("mutation", verdicts.rejected(None, planned))
+        return Verdict.of("plan", planned.to_json() | {"not_undone": list(planned.not_undone)})
 
     async def prune(self, path: str, origin: Origin = OPERATOR) -> Verdict:
         async def work() -> Verdict:
@@ -274,14 +287,15 @@ class Rewirer:
             send_receipt(self._services, self._dispatcher, origin, {"scope": "/", **facts})
         return verdict
 
-    async def _undo(self, mutation_id: str, origin: Origin) -> Verdict:
+    async def _undoing(self, mutation_id: str, version: int | None = None) -> Planner:
         journal = self._services.journal
         past = await journal.read(partial(history.find, mutation_id=mutation_id))
         if past is None:
             raise NotFound("no mutation has this id")
-        attempt = self._attempt({"undo": mutation_id}, origin, kind="undo", undo_of=mutation_id)
 
         def make_plan(topology: Topology, facts: Facts) -> Plan | Refusal:
+            if stale := planner.check_version(topology, {"if_graph_version": version}):
+                return stale
             if past.kind == "prune":
                 problem = "a prune is not undone. Move the folder back from .trash/ and adopt it."
             elif past.inverse is None or past.graph_version is None:
@@ -291,7 +305,7 @@ class Rewirer:
                 return plan_undo(topology, past.inverse, facts, later)
             return verdicts.refusal("undo", "undo_conflict", problem)
 
-        return await self._single(attempt, make_plan)
+        return make_plan
 
     async def _decide(self, attempt: Attempt, make_plan: Planner) -> JsonObject:
         """The outcome of one attempt. It is in the log when this returns."""

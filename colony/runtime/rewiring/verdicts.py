@@ -15,6 +15,7 @@ from colony.model.redaction import redact_as
 from colony.model.substitution import env_tokens
 from colony.model.topology import Topology
 from colony.model.violation import Violation
+from colony.mutation.edits import named_only
 from colony.mutation.facts import Facts
 from colony.mutation.plan import Plan, Refusal
 from colony.storage.history import LogRow
@@ -169,8 +170,7 @@ def _deployed(plan: Plan) -> JsonObject:
     """Without values and lines, since every reader of events gets a verdict."""
     shown = plan.deploy_json()
     if report := shown.get("deploy"):
-        names = ("path", "kind", "name", "action")
-        report["changes"] = [{key: change[key] for key in names} for change in report["changes"]]
+        report["changes"] = list(map(named_only, report["changes"]))
     return shown
 
 

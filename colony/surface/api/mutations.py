@@ -1,9 +1,14 @@
 """Rewiring: preview, commit, undo and prune, and what has been done."""
 
+from functools import partial
+
 from colony.model.message import Role
+from colony.mutation.edits import named_only
 from colony.runtime.admin.query_params import LIMIT, NEWEST, SINCE, Param
 from colony.runtime.rewiring.replay import MAX_REPLAY
 from colony.runtime.rewiring.verdicts import Origin, Verdict
+from colony.storage import history
+from colony.surface.errors import Refused
 from colony.surface.routes import OPERATOR, READERS, WRITERS, Answer, Call, Reply, Routes
 from colony.surface.shapes import BOOLEAN, INTEGER, OBJECT, STRING, array, having, maybe, shape
 
@@ -24,6 +29,7 @@ _VERDICT = shape(mutation=_OUTCOME, manifest=_OUTCOME)
 _STATUS = {"committed": 200, "valid": 200, "unchanged": 200, "held": 202, "rejected": 422}
 _REJECTED = {422: "Rejected: the verdict has `error_code`, `details` and `violations`."}
 _HELD = {202: "The gate holds it for a person."}
+_FILES = ("file", "template")
 
 routes = Routes()
 
@@ -58,10 +64,22 @@ async def plan_mutation(call: Call) -> Answer:
     return verdict_reply(await rewirer.preview(call.json(), call.query["replay"], origin_of(call)))
 
 
-@routes.post("/colony/mutations/<id>/undo", OPERATOR, reply=_VERDICT, other_replies=_REJECTED)
+@routes.post(
+    "/colony/mutations/<id>/undo",
+    OPERATOR,
+    query=[
+        Param("plan", "boolean", "Only say what the undo would do.", False),
+        Param("if_graph_version", "integer", "Undo only if the graph has this version."),
+    ],
+    reply=shape(mutation=_OUTCOME, plan=_OUTCOME),
+    other_replies=_REJECTED,
+)
 async def undo_mutation(call: Call) -> Answer:
     """Reverse a mutation on today's graph. No data is deleted."""
-    return verdict_reply(await call.colony.rewirer.undo(call.path["id"], origin_of(call)))
+    rewirer, id_, version = call.colony.rewirer, call.path["id"], call.query["if_graph_version"]
+    if call.query["plan"]:
+        return verdict_reply(await rewirer.preview_undo(id_))
+    return verdict_reply(await rewirer.undo(id_, origin_of(call), if_graph_version=version))
 
 
 @routes.post(
@@ -85,6 +103,20 @@ async def prune(call: Call) -> Answer:
 async def list_mutations(call: Call) -> Answer:
     """List mutations, oldest first."""
     return await call.colony.rewirer.history(**call.query)
+
+
+@routes.get(
+    "/colony/mutations/<id>", READERS, reply=having(mutation=having(id=STRING, plan=maybe(OBJECT)))
+)
+async def show_mutation(call: Call) -> Answer:
+    """One mutation, with the plan that was committed. Only an operator is shown lines of files."""
+    found = await call.colony.queries.read(partial(history.entry, mutation_id=call.path["id"]))
+    if found is None:
+        raise Refused(404, "not_found", "no mutation has this id")
+    if (plan := found["plan"]) and call.caller.role is not Role.OPERATOR:
+        for entries in (plan["edits"], plan.get("deploy", {}).get("changes", [])):
+            entries[:] = [named_only(e) if e["kind"] in _FILES else e for e in entries]
+    return {"mutation": found}
 
 
 @routes.get("/colony/drift", READERS, reply=having(drift=array(OBJECT)))
