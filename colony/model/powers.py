@@ -21,6 +21,7 @@ class Declaration:
 
     powers: tuple[Power, ...] | None = None  # None: it does not say, so it may do anything
     harmless: frozenset[str] = frozenset()
+    secret: frozenset[str] = frozenset()  # params that may hold a secret under any name
     code: frozenset[str] = frozenset()
     params: frozenset[str] | None = None  # all that the type reads. None: it may read any
     harmless_start: bool = False

@@ -1,17 +1,17 @@
 """One plan from the changes of one commit. Only what differs between first and last counts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from attrs import evolve
 
 from colony.model.address import ROOT, Address
 from colony.model.edge import Edge
-from colony.model.json import JsonObject
 from colony.model.node import Node
 from colony.mutation import edits
 from colony.mutation.capabilities import widenings
 from colony.mutation.change import Change
+from colony.mutation.comparing import edits_of
 from colony.mutation.drift import differing_params
 from colony.mutation.inverse import Inverse, Standing
 from colony.mutation.plan import Plan, PlanWarning, Widening
@@ -68,7 +68,7 @@ def assemble(changes: Sequence[Change]) -> Plan:
             for a, b in staying
             if a.config is not b.config
         },
-        edits=tuple(edits.bounded(_edits(changes, old, new))),
+        edits=tuple(edits.bounded(edits_of(changes, old, new))),
         activated=tuple(b.address for a, b in staying if b.active and not a.active),
         deactivated=tuple(b.address for a, b in staying if a.active and not b.active),
         changes=tuple(c for d in drafts for c in sorted(d.changes, key=lambda c: c["path"])),
@@ -90,18 +90,6 @@ def assemble(changes: Sequence[Change]) -> Plan:
     return evolve(
         plan, warnings=tuple(dict.fromkeys(noted)), widenings=wider, inverse=inverse.to_json()
     )
-
-
-def _edits(
-    changes: Sequence[Change], old: Mapping[str, Node], new: Mapping[str, Node]
-) -> Iterator[JsonObject]:
-    """A new node is compared with the one whose place it takes, or else with its template."""
-    inherited = {k: said for change in changes for k, said in change.draft.inherited.items()}
-    for node in new.values():
-        was = old.get(node.id) or changes[0].before.nodes.get(node.address)
-        earlier = was.config.document if was else inherited.get(node.id, {})
-        if earlier is not node.config.document:
-            yield from edits.of_members(node.address, earlier, node.config.document)
 
 
 def _widened(wider: Iterable[Widening]) -> list[PlanWarning]:

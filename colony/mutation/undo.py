@@ -66,7 +66,8 @@ def plan_undo(
     if refused := draft.findings.refusal():  # an old config that no longer loads
         return refused
     plan = assemble([change])
-    in_files = (edit for path, pairs in replaced.items() for edit in edits.of_files(path, pairs))
+    differ = edits.Differ()
+    in_files = (e for path, pairs in replaced.items() for e in edits.of_files(path, pairs, differ))
     shown = tuple(edits.bounded((*plan.edits, *in_files)))
     plan = evolve(plan, edits=shown, not_undone=stored.irreversible)
     return with_source_undone(plan, stored, files, facts)

@@ -116,6 +116,7 @@ def test_looking_writes_nothing_and_asks_no_other_host(browser, tmp_path):
             for name in ("Fold all", "Unfold all", "Zoom in"):
                 press(page, name)
             go(page, "Rewire")
+            page.get_by_text("As JSON").click()
             page.get_by_label("Mutation").fill('{"diff": {}}')
             press(page, "Plan")
             expect(button(page, "Apply")).to_be_visible()
@@ -152,6 +153,7 @@ def test_markup_stays_text_on_every_page(browser, tmp_path):
                 expect(page.locator("main")).to_contain_text(MARKUP)
                 expect(page.locator("main :is(img, [onclick], [onerror])")).to_have_count(0)
             enter(page, "rewire")
+            page.get_by_text("As JSON").click()
             page.get_by_label("Mutation").fill(json.dumps({"diff": removal}))
             press(page, "Plan")
             expect(page.locator(".change .condition")).to_contain_text(MARKUP)

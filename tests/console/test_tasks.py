@@ -1,16 +1,11 @@
 import json
 
 from colony.cell import Emission
-from tests.console.stage import ADD_LOG, button, console, go, item, press, staged, wire
+from tests.console.stage import ADD_LOG, console, go, item, press, staged, wire
 from tests.support.browser import expect
 from tests.support.trees import cell, edge, hive
 
 CHAT_ID = 2**53 + 1
-
-
-def paste(page, text):
-    page.get_by_label("Mutation").fill(text if isinstance(text, str) else json.dumps(text))
-    press(page, "Plan")
 
 
 def test_trace_is_a_waterfall_that_counts_each_cost_once(browser, tmp_path):
@@ -63,7 +58,7 @@ def test_log_is_paged_and_a_blob_is_loaded_on_request(browser, tmp_path):
             press(page, "Show")
             expect(page.locator("tbody code")).to_have_text(["/team/a", "/team/b"])
             page.goto(f"{colony.url}/ui/templates?name=ear")
-            expect(page.locator("tbody tr")).to_contain_text(["1.0.0"])
+            expect(page.locator("h1")).to_have_text("ear@1.0.0")
             assert page.goto(f"{colony.url}/ui/trace?trace_id=nonsense").status == 400
             expect(page.get_by_role("alert")).to_have_text("trace_id: expected a UUID")
 
@@ -89,67 +84,6 @@ def test_dead_letter_says_why_and_is_redriven_once_an_edge_fires(browser, tmp_pa
         press(page, "Redrive all 2")
         expect(page.get_by_text("No dead letters.")).to_be_visible()
         assert len(colony.get("/colony/messages", to_path_prefix="/late")["messages"]) == 2
-
-
-def test_mutation_is_drawn_then_applied_then_undone(browser, tmp_path):
-    diff = ADD_LOG | {"remove_edges": [{"match": {"from": "./echo", "to": "./sink"}}]}
-    with staged(tmp_path) as colony, console(browser, colony.url, "rewire") as page:
-        colony.send()
-        press(page, "Fold all")
-        paste(page, f'// Saved for "colony apply".\n{json.dumps({"diff": diff})} /* end */')
-        expect(item(page, "/log")).to_have_attribute("aria-label", "/log, sink, new")
-        expect(item(page, "/sink")).to_have_attribute("data-mark", "stops")
-        expect(wire(page, "/echo", "/log")).to_have_attribute("data-mark", "new")
-        expect(wire(page, "/echo", "/sink")).to_have_attribute("data-mark", "removed")
-        expect(page.get_by_text("would die")).to_contain_text("would be dead (no_route)")
-        assert colony.get("/colony/mutations")["mutations"] == []
-
-        button(page, "Apply").dblclick(delay=100)
-        expect(page.get_by_text("Committed. The graph is at version 1.")).to_be_visible()
-        expect(item(page, "/log")).to_have_attribute("aria-label", "/log, sink")
-        expect(wire(page, "/echo", "/sink")).to_have_count(0)
-        press(page, "Undo")
-        expect(item(page, "/log~undone")).to_have_attribute("data-state", "inactive")
-        expect(wire(page, "/echo", "/sink")).to_be_attached()
-
-        go(page, "History")
-        expect(page.locator(".entry .badge")).to_have_text(["committed", "undone"])
-        expect(page.locator(".entry summary").last).to_contain_text("add_edges ./echo → ./log")
-        press(page, "Undo")
-        expect(page.get_by_role("alert")).to_contain_text("version 3")
-        assert "/log" in colony.paths()
-
-
-def test_only_the_plan_that_was_seen_can_be_applied(browser, tmp_path):
-    with staged(tmp_path) as colony, console(browser, colony.url, "rewire") as page:
-        panel = page.locator(".panel")
-        paste(page, '{"diff":\n  nope}')
-        expect(panel).to_contain_text("line 2 column 3")
-        paste(page, {"diff": {"add_edges": [edge("./echo", "./snik")]}})
-        expect(panel).to_contain_text("Did you mean './sink'?")
-        expect(button(page, "Apply")).to_have_count(0)
-
-        move = {"scope": "/team", "diff": {"move_nodes": [{"match": {"name": "a"}, "to": "c"}]}}
-        press(page, "Fold all")
-        for number, document in enumerate((move, {"manifest": [move, {"diff": ADD_LOG}]})):
-            paste(page, document)
-            expect(item(page, "/team/a")).to_have_attribute("data-mark", "leaves")
-            expect(item(page, "/team/c")).to_have_attribute("data-mark", "moved")
-            colony.mutate({"add_nodes": [{"name": f"other{number}", "template": "ear"}]})
-            press(page, "Apply")
-            expect(panel).to_contain_text("stale_graph_version")
-            assert "/team/a" in colony.paths()
-
-        press(page, "Plan")
-        expect(button(page, "Apply")).to_be_visible()
-        page.get_by_label("Mutation").press("Space")
-        expect(button(page, "Apply")).to_have_count(0)
-        expect(page.locator("[data-mark]")).to_have_count(0)
-        press(page, "Plan")
-        press(page, "Apply")
-        press(page, "Undo")
-        expect(panel).to_contain_text("Undone")
-        assert {"/team/a", "/log~undone"} <= set(colony.paths())
 
 
 def test_held_mutations_are_approved_and_rejected(browser, tmp_path):

@@ -1,7 +1,7 @@
 """What a deploy says about a large project takes bounded work."""
 
 from colony.model import lines
-from colony.mutation.deploy import report
+from colony.mutation import edits
 from colony.runtime.rewiring import deploys
 from tests.support.projects import bundle, deploy, deployed
 from tests.support.trees import cell, edge, hive
@@ -19,7 +19,7 @@ async def test_a_refusal_lists_its_first_faults_and_reads_their_file_once(tmp_pa
 
 
 async def test_a_plan_gives_sizes_once_it_has_compared_enough_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "MAX_COMPARED", 150)
+    monkeypatch.setattr(edits, "MAX_COMPARED", 150)
 
     def project(line):
         files = {f"main/rows/{name}.txt": f"{line}\n" * 10 for name in "ab"}

@@ -1,39 +1,14 @@
 """A difference as people and the console read it: old and new values, and lines that differ."""
 
 from collections.abc import Iterable
-from difflib import unified_diff
 
 from colony.model.address import Address
 from colony.model.json import Json, JsonObject, dumps
 from colony.mutation.deploy.difference import EDGE, FILE, MEMBERS, NODE, TEMPLATE, members
 from colony.mutation.deploy.live import Live
 from colony.mutation.deploy.source import Source, config_path
+from colony.mutation.edits import MAX_SHOWN_BYTES, Differ, shown
 from colony.mutation.facts import Key
-from colony.mutation.inverse import is_secret
-
-MAX_DIFF_BYTES = 256 * 1024
-MAX_DIFF_LINES = 5000  # comparing them takes quadratic time at worst
-MAX_SHOWN_BYTES = 4 * 1024 * 1024  # beyond that, changes are only named
-MAX_COMPARED = 50_000_000  # old lines times new lines, for all the texts of a plan
-HIDDEN = "[hidden]"
-
-
-class _Differ:
-    def __init__(self) -> None:
-        self._left = MAX_COMPARED
-
-    def lines(self, old: bytes, new: bytes) -> JsonObject:
-        sizes = {"old_bytes": len(old), "new_bytes": len(new)}
-        if len(old) + len(new) > 2 * MAX_DIFF_BYTES or b"\0" in old + new:
-            return sizes
-        try:
-            was, will = (text.decode("utf-8-sig").splitlines() for text in (old, new))
-        except UnicodeDecodeError:
-            return sizes
-        if len(was) + len(will) > 2 * MAX_DIFF_LINES or len(was) * len(will) > self._left:
-            return sizes
-        self._left -= len(was) * len(will)
-        return {"diff": list(unified_diff(was, will, lineterm="", n=2))[2:]}
 
 
 def named(key: Key) -> str:
@@ -92,7 +67,7 @@ def changes(
     keys: Iterable[Key], source: Source, live: Live, new: dict[Key, str], state: dict[Key, str]
 ) -> list[JsonObject]:
     """Edges are left out, since a plan lists them. So are the keys of a node that is removed."""
-    found, room, differ = [], MAX_SHOWN_BYTES, _Differ()
+    found, room, differ = [], MAX_SHOWN_BYTES, Differ()
     for key in keys:
         subject, kind, _ = key
         node = (subject, NODE, "")
@@ -109,17 +84,13 @@ def changes(
     return found
 
 
-def _values(key: Key, source: Source, live: Live, differ: _Differ) -> JsonObject:
+def _values(key: Key, source: Source, live: Live, differ: Differ) -> JsonObject:
     was, will = live.node(Address(key[0])), source.nodes.get(Address(key[0]))
-    shown: dict[str, Json] = {}
+    sides: dict[str, Json] = {}
     for side, document in (("old", was and was.config.document), ("new", will and will.document)):
         if document and key[1:] in (said := members(document)):
-            value = said[key[1], key[2]]
-            shown[side] = HIDDEN if is_secret(document, key[2], value) else value
-    texts = [shown.get(side, "") for side in ("old", "new")]
-    if all(isinstance(text, str) for text in texts) and any("\n" in text for text in texts):
-        return differ.lines(texts[0].encode(), texts[1].encode())
-    return shown
+            sides[side] = shown(document, key[2], said[key[1], key[2]])
+    return differ.values(sides)
 
 
 def _contents(key: Key, source: Source, live: Live, stands: bool) -> tuple[bytes, bytes]:

@@ -81,7 +81,7 @@ def _source(entry: Reader) -> str | Adoption | Bare:
     if entry.raw.get("adopt") is not None:
         return Adoption.read(entry)
     if "template" in entry.raw or "type" not in entry.raw:
-        return entry.require("template", str)
+        return str(entry.require("template", str))
     if (kind := text(entry, "type")) == HIVE:
         entry.fault("type", "a hive comes from a template")
     return Bare(kind)

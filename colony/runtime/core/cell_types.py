@@ -64,7 +64,9 @@ def declaration(cell_types: Mapping[str, type[Cell[Any]]], node: Node) -> Declar
     if attrs.has(type(params)) and not kind.open_params:
         names = {field.name for field in attrs.fields(type(params)) if field.init}
         names |= set() if kind.lifetime is Lifetime.STATELESS else {"transfer"}
+    fields = attrs.fields(type(params)) if attrs.has(type(params)) else ()
     return Declaration(
+        secret=frozenset(field.name for field in fields if field.metadata.get("secret")),
         powers=None if powers is None else tuple(powers),
         harmless=frozenset(kind.harmless_params),
         code=frozenset(kind.code_params),

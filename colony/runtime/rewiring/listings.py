@@ -39,11 +39,8 @@ def describe_template(library: Library, reference: str) -> JsonObject:
     overrides = {path: {name: f"<{name}>" for name in names} for path, names in unset.items()}
     if overrides:
         entry["override_params"] = overrides if len(parts) > 1 else overrides[""]
-    edge: JsonObject = {"from": ".", "to": f"./{top.name}"}
-    if lanes["accepts"]:
-        edge["condition"] = f"hop.route == {lanes['accepts'][0]['route']!r}"
     ctx = {n.name: f"<{n.name}>" for n in needs.values() if n.kind == "ctx" and n.required}
-    diff = {"add_nodes": [entry], "add_edges": [edge]}
+    diff = {"add_nodes": [entry], "add_edges": _wiring(f"./{top.name}", **lanes)}
     return {
         "reference": top.reference,
         "description": top.description,
@@ -52,6 +49,16 @@ def describe_template(library: Library, reference: str) -> JsonObject:
         **lanes,
         "example": {**({"ctx": ctx} if ctx else {}), "diff": diff},
     }
+
+
+def _wiring(name: str, accepts: list[JsonObject], emits: list[JsonObject]) -> list[JsonObject]:
+    """From the hive around it into its first lane, and all that it emits back out."""
+    inward: JsonObject = {"from": ".", "to": name}
+    for lane in accepts[:1]:
+        inward["condition"] = f"hop.route == {lane['route']!r}"
+        if isinstance(keys := lane.get("context"), list) and keys:
+            inward["modifier"] = {"set_context": {str(key): f"context.{key}" for key in keys}}
+    return [inward, *([{"from": name, "to": "."}] if emits else [])]
 
 
 def _lanes(contract: JsonObject, side: str) -> list[JsonObject]:

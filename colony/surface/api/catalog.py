@@ -57,7 +57,7 @@ async def show_type(call: Call) -> Answer:
     other_replies={422: "The template is broken."},
 )
 async def show_template(call: Call) -> Answer:
-    """A template's nodes with their params, its lanes, what it requires, and a mutation to add it."""
+    """A template's nodes and params, its lanes, what it requires, and a mutation that adds it."""
     if not (reference := call.query["name"]):
         raise BadQuery("name: is required")
     library = call.colony.rewirer.catalog.library()

@@ -12,6 +12,7 @@ from colony.runtime.rehearsing.order import CALLS_PER_TURN
 from colony.runtime.rehearsing.rehearsals import DEFAULT_TURNS, MAX_TURNS, Rehearsal
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.deploys import located
+from colony.runtime.rewiring.proposals import proposer
 from colony.runtime.rewiring.verdicts import Verdict
 from colony.storage import scores
 from colony.surface.api.deploys import PROJECT_LIMIT, bundle_of
@@ -56,7 +57,10 @@ routes = Routes()
 async def start_rehearsal(call: Call) -> Answer:
     """Play recorded turns through a changed copy. The body is that of a mutation or a deploy."""
     body, rehearsals = await trio.to_thread.run_sync(call.json), call.colony.rehearsals
-    asked, cap = (call.query["last"], origin_of(call)), call.query["max_model_calls"]
+    # An operator who names an agent gets a rehearsal in which that agent's code does not run.
+    if isinstance(origin := proposer(origin_of(call), body), Refusal):
+        return verdict_reply(Verdict.of("mutation", verdicts.rejected(None, origin)))
+    asked, cap = (call.query["last"], origin), call.query["max_model_calls"]
     if call.caller.role is not Role.OPERATOR and call.query["last"] > MAX_AGENT_TURNS:
         raise BadQuery(f"last: an agent may ask for {MAX_AGENT_TURNS} turns at most")
     bundle = None

@@ -16,7 +16,7 @@ from colony.surface.routes import PUBLIC, Answer, Call, Routes
 
 PAGES = (
     "", "graph", "registry", "templates", "trace", "messages", "message", "dead_letters",
-    "rewire", "mutations", "gate", "conversations",
+    "rewire", "mutations", "gate", "conversations", "scores",
 )  # fmt: skip
 
 _STATIC = Path(__file__).with_name("static")

@@ -15,6 +15,7 @@ import mutations from "./pages/mutations.js";
 import overview from "./pages/overview.js";
 import registry from "./pages/registry.js";
 import rewire from "./pages/rewire.js";
+import scores from "./pages/scores.js";
 import templates from "./pages/templates.js";
 import trace from "./pages/trace.js";
 import { button, heading, needs, notice } from "./widgets.js";
@@ -33,7 +34,8 @@ const PAGES = {
   dead_letters: { title: "Dead letters", open: deadLetters, icon: "dead" },
   rewire: { title: "Rewire", open: rewire, icon: "edit", needs: "POST /colony/plan" },
   mutations: { title: "History", open: mutations, icon: "history" },
-  gate: { title: "Gate", open: gate, icon: "gate" },
+  gate: { title: "Inbox", open: gate, icon: "gate" },
+  scores: { title: "Scores", open: scores, icon: "chart" },
   templates: { title: "Templates", open: templates, icon: "template" },
 };
 

@@ -132,6 +132,7 @@ function actions(board, node, type, pinned) {
   };
   return [
     node.id && may(`POST /colony/${verb}`) && button(node.paused ? "Resume" : "Pause", act),
+    node.id && may("POST /colony/plan") && linkButton("rewire", { select: path }, "Edit"),
     linkButton("messages", { path }, "Messages"),
     type === "hive" && path !== board.graph.scope && linkButton("graph", { scope: path }, "Show alone"),
     pinned && board.movable(board.selected) && button("Unpin", () => board.release([board.selected])),

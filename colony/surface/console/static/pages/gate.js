@@ -1,10 +1,10 @@
-// Approvals, trust and budget.
+// The inbox of all that waits for a person, and below it the gate's trust, budget and watches.
 
-import { get, may, verdict } from "../api.js";
+import { get } from "../api.js";
+import { heldCard } from "../change/held.js";
 import { fill, h, whenChanged } from "../dom.js";
-import { cost, number, plain } from "../format.js";
-import { findings, showPlan, showVerdict } from "../verdicts.js";
-import { badge, button, card, disclosure, empty, facts, heading, json, link, linkButton, notice, table, time } from "../widgets.js";
+import { cost, number } from "../format.js";
+import { badge, card, empty, heading, link, notice, table, time } from "../widgets.js";
 
 const MODES = {
   off: "The gate is off: the mutations of agents are not judged.",
@@ -15,51 +15,30 @@ const MODES = {
 const meter = (label, value, max, tone = "") => h(`progress.${tone}`, { value, max: max || 1, "aria-label": label });
 
 export default function gate(page) {
-  const [top, report, held, state] = [h("div"), h("div.stack"), h("div.stack"), h("div.stack")];
-  const decided = (outcome) => {
-    const turnedDown = outcome.error_code === "gate_rejected";
-    fill(report, turnedDown ? notice("", "Rejected. Nothing has changed.") : showVerdict(outcome));
-    refresh();
-  };
-  // A card lasts while its mutation is held, so that a reason being typed is not lost.
+  const [held, state] = [h("div.stack"), h("div.stack")];
+  const nothing = h("section.card", { hidden: true }, empty("Nothing is waiting."));
+  // A card lasts while its entry is held, so that a reason being typed is not lost.
   const cards = new Map();
-  const drawHeld = whenChanged((approvals) => {
-    for (const one of approvals) if (!cards.has(one.id)) cards.set(one.id, approval(one, decided));
-    fill(held, approvals.length ? approvals.map(({ id }) => cards.get(id)) : card("Approvals", empty("Nothing is waiting.")));
-  });
+  const drawHeld = (approvals) => {
+    const waiting = new Set(approvals.map(({ id }) => id));
+    for (const [id, { element, kept }] of cards) if (!waiting.has(id) && !kept) cards.delete(id) && element.remove();
+    for (const one of approvals) {
+      if (!cards.has(one.id)) held.append(cards.set(one.id, heldCard(one, page.signal, () => refresh())).get(one.id).element);
+      cards.get(one.id).update(one);
+    }
+    nothing.hidden = approvals.length > 0;
+  };
   const drawState = whenChanged(({ mode, agents, budget, watches }) => {
-    fill(top, heading("Gate", MODES[mode]));
-    fill(state, h("div.columns", card("Trust", trust(agents)), card("Budget", spending(budget))), card("Watches", watched(watches)));
+    const columns = h("div.columns", card("Trust", trust(agents)), card("Budget", spending(budget)));
+    fill(state, h("div", h("h2", "The gate"), h("p.muted", MODES[mode])), columns, card("Watches", watched(watches)));
   });
-  page.show(top, report, held, state);
+  page.show(heading("Inbox", "Tool calls and changes that wait for a person, oldest first."), held, nothing, state);
   const load = async () => {
     const [{ approvals }, { gate }] = await Promise.all([get("colony/approvals"), get("colony/gate")]);
     drawHeld(approvals);
     drawState(gate);
   };
-  const refresh = page.keep(load, { on: ["gate", "mutation"], every: 5 });
-}
-
-function approval(held, decided) {
-  const { id, gate } = held;
-  const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason" });
-  const decide = (decision) => async () =>
-    decided(await verdict(`colony/approvals/${id}`, { decision, reason: reason.value || undefined }));
-  const choices = [reason, button("Reject", decide("reject")), button("Approve", decide("approve"), "primary")];
-  const about = facts({
-    Why: held.rationale && plain(held.rationale),
-    Expects: held.expected_outcome && plain(held.expected_outcome),
-    "Held for": gate.reason,
-    Trust: `${gate.trust.toFixed(2)}, ${gate.role}`,
-    Since: time(held.created_at),
-  });
-  const submitted = disclosure("As submitted", json(held.mutation));
-  return h(
-    "section.card.padded.stack.approval",
-    h("header", badge("held"), h("h2", `Proposed by ${held.agent}`), linkButton("graph", { approval: id }, "Show on the graph")),
-    h("div.columns", h("div.stack", about, findings(gate), submitted), h("div.stack", showPlan(held.plan))),
-    may("POST /colony/approvals/<id>") && h("div.actions.end", choices),
-  );
+  const refresh = page.keep(load, { on: ["gate", "mutation", "approval"], every: 5 });
 }
 
 function trust(agents) {

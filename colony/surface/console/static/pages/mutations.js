@@ -1,49 +1,74 @@
+// The history: what each mutation changed, and its undo.
+
 import { get, parse } from "../api.js";
-import { fill, h, whenChanged } from "../dom.js";
+import { undoing } from "../change/committing.js";
+import { withoutSecrets } from "../change/secrets.js";
+import { fill, h } from "../dom.js";
 import { clip, plain } from "../format.js";
-import { showVerdict, undoButton } from "../verdicts.js";
-import { badge, empty, heading, json, more, notice, time, traceLink } from "../widgets.js";
+import { showPlan } from "../verdicts.js";
+import { badge, disclosure, empty, heading, json, link, more, notice, time, traceLink } from "../widgets.js";
 
 const MOST_NAMED = 3;
 
 export default function mutations(page) {
-  const { limit = 100 } = page.query;
-  const [report, list] = [h("div.stack"), h("section.card")];
-  const opened = new Set([page.query.id]);
-  const undone = (outcome) => {
-    fill(report, showVerdict(outcome)).scrollIntoView({ block: "nearest" });
-    refresh();
+  const { limit = 100, id: wanted } = page.query;
+  const [list, rest] = [h("section.card"), h("div")];
+  // An entry lasts, so that an open plan or a half-made undo outlives each refresh.
+  const entries = new Map();
+  page.show(heading("History", "Every mutation, newest first. An undo deletes no data."), list, rest);
+  const load = async () => {
+    const { mutations: rows } = await get("colony/mutations", { newest: true, limit });
+    fill(rest, rows.length ? more(page, rows.length, limit) : empty("No mutation has been made yet."));
+    const older = wanted && !rows.some(({ id }) => id === wanted) && (await get(`colony/mutations/${encodeURIComponent(wanted)}`)).mutation;
+    const versions = new Map(rows.map((row) => [row.id, row.graph_version]));
+    for (const row of older ? [older, ...rows] : rows) {
+      if (!entries.has(row.id)) {
+        entries.set(row.id, entry(row.id, () => refresh()));
+        list.prepend(entries.get(row.id).element);
+      }
+      entries.get(row.id).update(row, versions.get(row.undo_of));
+    }
+    const named = entries.get(wanted)?.element;
+    if (named && !named.shown) Object.assign(named, { shown: true, open: true }).scrollIntoView({ block: "nearest" });
   };
-  const draw = whenChanged((rows) => {
-    const entries = rows.toReversed().map((row) => entry(row, opened, undone));
-    fill(list, rows.length ? entries : empty("No mutation has been made yet."), more(page, rows.length, limit));
-  });
-  page.show(heading("History", "Every mutation, newest first. An undo deletes no data."), report, list);
-  const load = async () => draw((await get("colony/mutations", { newest: true, limit })).mutations);
   const refresh = page.keep(load, { on: ["mutation", "gate"] });
 }
 
-function entry(row, opened, undone) {
-  const ontoggle = ({ target }) => (target.open ? opened.add(row.id) : opened.delete(row.id));
-  const summary = h(
-    "summary",
-    time(row.created_at),
-    h("span", row.undone_by ? badge("undone") : badge(row.status)),
-    h("span.muted", row.graph_version != null && `v${row.graph_version}`),
-    h("span", row.scope !== "/" && [h("code", row.scope), " "], summarize(row)),
-    h("span.muted", row.author ?? "an operator"),
-  );
-  const about = h("p.muted", h("code", row.id), row.trace_id && [" in the trace ", traceLink(row.trace_id)]);
-  const body = h("div.stack", about, row.failure_reason && notice("bad", row.failure_reason), json(parse(row.payload_json)));
-  const reversible = row.status === "committed" && !row.undone_by && row.kind !== "prune";
-  return h("div.entry", h("details", { open: opened.has(row.id), ontoggle }, summary, body), reversible && undoButton([row.id], undone));
+function entry(id, refresh) {
+  const [summary, body] = [h("summary"), h("div.stack")];
+  const load = async () => {
+    const { mutation: row } = await get(`colony/mutations/${encodeURIComponent(id)}`);
+    const reversible = row.status === "committed" && !row.undone_by && row.kind !== "prune";
+    return [
+      row.failure_reason && notice("bad", row.failure_reason),
+      row.status === "held" && h("p", "It waits in the ", link("gate", {}, "inbox"), "."),
+      row.plan && showPlan({ ...row.plan, warnings: [] }, "What changed"),
+      disclosure("As submitted", json(withoutSecrets(parse(row.payload_json)))),
+      h("small", h("code", id), row.trace_id && [" in the trace ", traceLink(row.trace_id)]),
+      reversible && undoing(id, refresh),
+    ];
+  };
+  const ontoggle = async () => element.open && fill(body, await load().catch((error) => notice("bad", error.message)));
+  const element = h("details.past", { ontoggle }, summary, body);
+  const update = (row, undoneVersion) =>
+    fill(
+      summary,
+      time(row.created_at),
+      h("span", row.undone_by ? badge("undone") : badge(row.status)),
+      h("span.muted", row.graph_version != null && `v${row.graph_version}`),
+      h("span.what", summarize(row, undoneVersion)),
+      h("span.muted", row.author ?? "an operator"),
+    );
+  return { element, update };
 }
 
 /** One line that says what a row of the history does. A rejected mutation may be any JSON at all. */
-export function summarize({ kind, payload_json: text }) {
-  if (kind !== "mutation") return kind;
+export function summarize({ kind, summary, scope, payload_json: text }, undoneVersion) {
   const payload = parse(text);
-  if (Array.isArray(payload?.manifest)) return `a manifest of ${payload.manifest.length}`;
+  const commit = typeof payload?.deploy?.commit === "string" ? ` ${payload.deploy.commit.replace(/^(\w{8})\w+/, "$1")}` : "";
+  const occasion = kind === "undo" ? `Undo${undoneVersion ? ` of v${undoneVersion}` : ""}` : payload?.deploy && `Deploy${commit}`;
+  if (summary || occasion) return occasion && summary ? `${occasion}: ${summary[0].toLowerCase()}${summary.slice(1)}` : occasion || summary;
+  if (kind === "prune") return `Prune ${plain(payload.prune)}`;
   const subject = (entry) => {
     const { name, from, to } = entry?.match ?? entry ?? {};
     return name ? plain(name) : from && to && `${plain(from)} → ${plain(to)}`;
@@ -52,6 +77,7 @@ export function summarize({ kind, payload_json: text }) {
     const subjects = entries.map(subject);
     return `${name} ${entries.length <= MOST_NAMED && subjects.every(Boolean) ? subjects.join(", ") : `× ${entries.length}`}`;
   };
-  const lists = Object.entries(payload?.diff ?? {}).filter(([, entries]) => Array.isArray(entries) && entries.length);
-  return clip(lists.map(operation).join(" · "), 200) || "no operation";
+  const bodies = Array.isArray(payload?.manifest) ? payload.manifest : [payload];
+  const lists = bodies.flatMap((body) => Object.entries(body?.diff ?? {})).filter(([, entries]) => Array.isArray(entries) && entries.length);
+  return (clip(lists.map(operation).join(" · "), 200) || "No operation") + (scope === "/" ? "" : ` in ${scope}`);
 }
