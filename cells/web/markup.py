@@ -59,8 +59,9 @@ class _Writer:
             self._out.append(html[at : token.start()])
             at, name = token.end(), (token["name"] or "").lower()
             unfinished = token["cut"] is not None or token["rest"] is not None
-            # The end tag for a name that holds the children's place would repeat that place.
-            if unfinished or name == "plaintext" or _CHILDREN in name:
+            # End tags are added and dropped, and the children's place must be neither.
+            has_children = _CHILDREN in (token[0] if token["end"] else name)
+            if unfinished or name == "plaintext" or has_children:
                 self._out.append(escape(token[0]))
             elif not name:
                 self._out.append(token[0] if token["open_comment"] is None else f"{token[0]}-->")
@@ -109,6 +110,8 @@ class _Writer:
             self._close(tag)
         elif _VOID.fullmatch(name):
             self._out.append(tag)
+        elif self._out[-1].endswith("<"):  # With this tag dropped, it would open a new one.
+            self._out[-1] = f"{self._out[-1][:-1]}&lt;"
 
     def _close(self, tag: str | None = None) -> None:
         name = self._stack.pop()

@@ -26,6 +26,8 @@ def test_a_parser_keeps_its_promises_on_damaged_input(name):
         ("sse", b'\xef\xbb\xbfdata: {"choices": [{"finish_reason": "stop"}]}\n\n', True),
         ("bundles", b'{"files": {"main/config.json": {"route": "audit"}}}', False),
         ("pages", b"<d{{children}}>", True),
+        ("pages", b"</div {{children}}>", True),
+        ("pages", b"<</b>script>", True),
     ],
 )
 def test_an_input_that_once_broke_a_promise(name, data, accepted):
