@@ -46,12 +46,15 @@ def colony(tmp_path_factory, model):
     edges = [edge("./support", f"./{name}", call=True) for name in ("model", "orders")]
     edges += [edge("./support", "./spare", "false", call=True)]
     edges += [edge("./echo", "./sink", "hop.route == 'sink'"), edge("./echo", "./team", "false")]
+    edges += [edge("./loop", "./loop")]
     nodes = {
         "/": hive(*edges),
         "/support": cell("agent", {"instructions": "You sell bicycles."}),
         "/model": cell("llm", model.params()),
         "/orders": cell("python", {"source": ORDERS}),
         "/spare": cell("sink"),
+        "/team": hive(edge(".", "./a", "false"), edge(".", "./b", "false")),
+        "/loop": cell("probe"),
         "/flaky": cell("code", {"runner": "python3", "script_inline": SCRIPT}),
     }
     with staged(tmp_path_factory.mktemp("shop"), nodes=nodes, tokens=TOKENS) as colony:
@@ -139,9 +142,8 @@ def test_turn_that_cannot_be_taken_or_fails_is_not_called_sent(desk, colony):
     expect(desk.locator(".notice.bad")).to_contain_text("1 died again")
     assert len(colony.get("/colony/messages", path="/flaky", text="pay")["messages"]) == 2
 
-    colony.mutate({"remove_nodes": [{"match": {"name": "spare"}}]})
     go(desk, "Graph")
-    item(desk, "/spare").press("Enter")
+    item(desk, "/team").press("Enter")
     enter(field, "anyone?")
     expect(panel.get_by_role("alert")).to_have_text(re.compile("Not delivered.*Try /support"))
 
@@ -191,6 +193,18 @@ def test_long_lists_have_true_totals_and_a_letter_that_is_gone_says_so(desk, col
     enter(search, "no such words")
     expect(desk.get_by_text("No dead letter matches.")).to_be_visible()
     expect(button(desk, "Redrive")).to_have_count(0)
+
+
+def test_long_trace_is_found_by_its_short_id_and_all_of_it_is_reached(desk, colony):
+    document = {"target": "/loop", "body": says("round and round"), "ttl": 1100}
+    trace_id = colony.post("/messages?wait=60", document)["message_id"]
+    go(desk, "Traces")
+    enter(desk.get_by_label("Text or id"), trace_id[-8:])
+    expect(desk.locator("tbody tr")).to_contain_text(["1,100"])
+    desk.get_by_role("link", name="round and round").click()
+    expect(desk.locator(".stat b").nth(1)).to_have_text("1,100")
+    desk.get_by_text("Show more").click()
+    expect(desk.locator("button.span")).to_have_count(1101)
 
 
 def test_tap_on_a_phone_only_selects(browser, colony):

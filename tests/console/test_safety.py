@@ -95,6 +95,7 @@ def test_each_role_sees_only_the_controls_that_it_may_use(browser, tmp_path):
             posts = []
             page.on("request", lambda request: request.method == "GET" or posts.append(request))
             drag(page, "/sink", 40, 40)
+            expect(page.locator(".needs")).to_contain_text(["role operator", "role agent"])
             enter(page, "rewire")
             expect(page.locator(".needs")).to_have_text("This page takes the role agent.")
             assert posts == []

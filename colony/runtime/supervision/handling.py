@@ -235,7 +235,7 @@ class Handler:
         context, said = self.context, list(map(Emission._make, emissions))
         parking = delivery in context.parking
         errors = [hop for hop, _, _ in said if isinstance(hop, dict) and hop.get("error_code")]
-        context.ended(failed=bool(errors))
+        context.ended(failed=any(hop["error_code"] != Cause.CANCELLED.value for hop in errors))
         for hop in () if parking else errors:
             if self._retry(item, delivery, hop):
                 return

@@ -74,9 +74,14 @@ function entrances(graph) {
   return agents.length ? agents : [...doors, ...heads].map(({ path }) => path);
 }
 
+/** Names the places other than `target` that take a turn. */
+export function elsewhere(target, graph) {
+  const others = entrances(graph).filter((path) => path !== target).slice(0, MOST_ENTRANCES);
+  return others.length > 0 && h("p", "Try ", others.map((path, n) => [n > 0 && ", ", place(path)]), ".");
+}
+
 /** Why a turn for `target` became this dead letter, and where else to send it. */
 export function undelivered(letter, target, graph) {
-  const others = entrances(graph).filter((path) => path !== target).slice(0, MOST_ENTRANCES);
   return notice(
     "bad",
     h("b", "Not delivered. "),
@@ -84,6 +89,6 @@ export function undelivered(letter, target, graph) {
     " See the dead letter ",
     link("dead_letters", { id: letter.id }, h("code", letter.error_code)),
     ".",
-    others.length > 0 && h("p", "Try ", others.map((path, n) => [n > 0 && ", ", place(path)]), "."),
+    elsewhere(target, graph),
   );
 }

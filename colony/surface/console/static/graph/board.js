@@ -4,7 +4,7 @@ import { get, may, post } from "../api.js";
 import { h, whenChanged } from "../dom.js";
 import { toast } from "../widgets.js";
 import { listen } from "./gestures.js";
-import { around, layOut } from "./layout.js";
+import { around, layOut, PADDING } from "./layout.js";
 import { touched, withPlan } from "./planned.js";
 import { measure } from "./shapes.js";
 import { controls } from "./toolbar.js";
@@ -183,7 +183,10 @@ export class Board {
 
   #pose() {
     const { camera } = this.view;
-    return camera.steered ? null : camera.framing(this.tree.root.box);
+    const { box, doors } = this.tree.root;
+    // The root has no frame, so without doors its padding is only empty space.
+    const spare = Object.keys(doors).length || !this.tree.root.children.length ? 0 : PADDING.side - 8;
+    return camera.steered ? null : camera.framing({ ...box, x: box.x + spare, w: box.w - 2 * spare });
   }
 
   /** How many levels of hives can be open while the whole graph can still be read. */

@@ -4,7 +4,7 @@ import { get, may, post } from "../api.js";
 import { h, morph } from "../dom.js";
 import { count, headersOf, plain, stateOf } from "../format.js";
 import { icon } from "../icons.js";
-import { deliver, lastReply, undelivered, wordsOf } from "../sending.js";
+import { deliver, elsewhere, lastReply, undelivered, wordsOf } from "../sending.js";
 import { badge, button, edgeItem, facts, iconButton, link, linkButton, needs, notice, place, section, toast, traceLink, typeMark } from "../widgets.js";
 import { showActivity, showConfig, showOffers } from "./details.js";
 
@@ -162,7 +162,8 @@ async function outcomeOf({ message_id: id, status, trace, dead_letters: letters 
   if (!letter) return say("good", reply ? "It was answered." : "It was handled.", words);
   const failure = (await get("colony/dead_letters", { id: letter.id })).dead_letters[0]?.failure;
   const dead = link("dead_letters", { id: letter.id }, h("code", letter.error_code));
-  if (failure) return say("bad", h("b", `It failed: ${failure.error_code}`), " at ", place(failure.path), ". See the dead letter ", dead, ".");
+  const instead = failure?.error_code === "invalid_input" && elsewhere(target, board.graph);
+  if (failure) return say("bad", h("b", `It failed: ${failure.error_code}`), " at ", place(failure.path), ". See the dead letter ", dead, ".", instead);
   return say("warn", "It arrived, but a message from ", place(letter.sender_path), " then became the dead letter ", dead, ".", words);
 }
 

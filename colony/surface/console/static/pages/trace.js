@@ -116,8 +116,8 @@ function latest(page) {
   const list = h("div.stack");
   const columns = {
     Time: ({ first }) => time(first.created_at),
-    Began: ({ first }) => route(first.from_path, first.to_path),
-    With: ({ first }) => h("div.gist", link("trace", { trace_id: first.trace_id }, gist(first) || "(no text)")),
+    Began: ({ first }) => h("div.gist", link("trace", { trace_id: first.trace_id }, gist(first) || "(no text)")),
+    Route: ({ first }) => route(first.from_path, first.to_path),
     Trouble: ({ errors, dead_letters: dead }) =>
       h("span.line", errors > 0 && badge(count(errors, "error"), "bad"), dead > 0 && badge(`${number(dead)} dead`, "bad")),
     "#Messages": ({ messages }) => number(messages),
