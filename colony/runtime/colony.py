@@ -88,7 +88,7 @@ class Colony:
         self.deploys = Deploys(rewirer)
         self.scorer = Scorer(services, self.ingress, self.traces)
         self.rehearsals = Rehearsals(services, dispatcher, rewirer, offers, budget)
-        watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync)
+        watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync, self.scorer.catch_up)
         rewirer.gate = self.gate = Gatekeeper(
             services, dispatcher, ledger_sync, watches, self.rehearsals, self.scorer
         )

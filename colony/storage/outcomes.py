@@ -24,17 +24,34 @@ seen (trace, failed, crossed) AS (
     WHERE id > :after_letter AND id <= :last_letter AND created_at >= :since
         AND (sender_path IN place OR resolved_target IN place)
 )
-SELECT trace, max(failed) AS failed, max(crossed) AS crossed, coalesce((
-    SELECT coalesce(role != :own_role, reply_to NOT IN (SELECT value FROM json_each(:own)))
-    FROM message_log WHERE trace_id = trace ORDER BY seq LIMIT 1), 0) AS others
+SELECT trace, max(failed) AS failed, max(crossed) AS crossed, {others} AS others
 FROM seen GROUP BY trace
+"""
+_OTHERS = """coalesce((
+    SELECT coalesce(role != :own_role, reply_to NOT IN (SELECT value FROM json_each(:own)))
+    FROM message_log WHERE trace_id = trace ORDER BY seq LIMIT 1), 0)"""
+_SCORES = f"""
+WITH place AS (SELECT value FROM json_each(:places)),
+latest AS MATERIALIZED (
+    SELECT id AS turn, trace_id AS trace, channel FROM turns
+    WHERE id > :after_turn AND id <= :last_turn ORDER BY id DESC LIMIT :limit
+)
+SELECT turn, (SELECT min(seq) FROM message_log WHERE trace_id = trace), channel, name, score
+FROM latest CROSS JOIN scores ON turn_id = turn
+WHERE {_OTHERS} AND EXISTS (
+    SELECT 1 FROM message_log INDEXED BY message_log_trace
+    WHERE trace_id = trace AND ({_SENDER} IN place OR to_path IN place))
+ORDER BY turn DESC
 """
 _FAILED = (
     "(instr({0}, 'error') AND ({0} ->> '$.hop.error_code' IS NOT NULL"
     " OR {0} ->> '$.hop.finish_reason' IS 'error' OR {0} ->> '$.hop.route' IS 'error'))"
 )
 _TRACES = _TRACES.format(
-    sender=_SENDER, arrived=_FAILED.format("headers"), emitted=_FAILED.format("emitted_headers")
+    sender=_SENDER,
+    others=_OTHERS,
+    arrived=_FAILED.format("headers"),
+    emitted=_FAILED.format("emitted_headers"),
 )
 
 
@@ -43,11 +60,22 @@ class Mark(NamedTuple):
 
     seq: int
     letter: int
+    turn: int = 0
 
 
-def last_letter(connection: apsw.Connection) -> int:
-    sql = "SELECT seq FROM sqlite_sequence WHERE name = 'dead_letters'"
-    return connection.execute(sql).get or 0
+class Scored(NamedTuple):
+    turn: int
+    seq: int  # at which its trace began
+    channel: str
+    name: str
+    score: float
+
+
+def mark(connection: apsw.Connection, seq: int) -> Mark:
+    """Now, given the last row of the log."""
+    sql = "SELECT seq FROM sqlite_sequence WHERE name = ?"
+    letter, turn = (connection.execute(sql, (name,)).get or 0 for name in ("dead_letters", "turns"))
+    return Mark(seq, letter, turn)
 
 
 def seq_before(connection: apsw.Connection, since: float) -> int | None:
@@ -89,6 +117,28 @@ def traces_between(
         "since": since,
     }
     return connection.execute(_TRACES, values).fetchall()
+
+
+def scores_between(
+    connection: apsw.Connection,
+    first: Mark,
+    last: Mark,
+    limit: int,
+    *,
+    places: Collection[str],
+    own: Collection[str],
+    own_role: str,
+) -> list[Scored]:
+    """Among the last `limit` turns, those of others that passed the places. Newest first."""
+    values = {
+        "places": dumps(list(places)),
+        "own": dumps(list(own)),
+        "own_role": own_role,
+        "after_turn": first.turn,
+        "last_turn": last.turn,
+        "limit": limit,
+    }
+    return list(map(Scored._make, connection.execute(_SCORES, values)))
 
 
 def steps_after(connection: apsw.Connection, trace_id: str, seq: int) -> list[Any]:

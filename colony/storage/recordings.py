@@ -117,6 +117,13 @@ def mark_changed(connection: apsw.Connection, cell_ids: Iterable[str], seq: int)
     connection.executemany("REPLACE INTO changed_after VALUES (?, ?)", rows)
 
 
+def last_change(connection: apsw.Connection, cell_ids: Iterable[str]) -> int:
+    """The last row of the log before a mutation last changed one of these cells."""
+    sql = "SELECT seq FROM changed_after WHERE cell_id = ?"
+    rows: Any = connection.executemany(sql, [(cell_id,) for cell_id in cell_ids])
+    return max((seq for (seq,) in rows), default=0)
+
+
 def changed_after(connection: apsw.Connection) -> dict[str, int]:
     rows: Any = connection.execute("SELECT cell_id, seq FROM changed_after")
     return dict(rows)

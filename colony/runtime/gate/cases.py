@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import apsw
 import cattrs
 import orjson
-from attrs import frozen
+from attrs import field, frozen
 
 from colony.model.json import JsonObject, dumps
 from colony.runtime.gate.findings import Finding
@@ -52,11 +52,18 @@ class Tally:
 
 
 @frozen
+class Mean:
+    turns: int
+    mean: float | None
+
+
+@frozen
 class Evidence:
     before: Tally
     during: Tally
     crashes: int
     crossed: int  # clean messages of others that took a new way
+    scores: dict[str, tuple[Mean, Mean]] = field(factory=dict)  # by check: before, and during
 
 
 @frozen

@@ -1,9 +1,8 @@
-"""What the log says of a change: failures at its places before and after, and who used it.
+"""What the log says of a change: failures and scores at its places, before and after.
 
-It is all read from `colony.db` when the watch ends, so a watch costs a message nothing.
+It is all read from `colony.db` at each look, so a watch costs a message nothing.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
@@ -13,16 +12,21 @@ import apsw
 import orjson
 from attrs import frozen
 
+from colony.evaluation.sequential import Sample
 from colony.model.address import Address
 from colony.model.edge import Edge
 from colony.model.json import JsonObject, dumps_sorted
 from colony.routing.edges import OutEdges
-from colony.runtime.gate.cases import Evidence, Status, Tally
+from colony.runtime.gate.cases import Evidence, Mean, Tally
 from colony.storage import outcomes
-from colony.storage.outcomes import Mark
+from colony.storage.outcomes import Mark, Scored
 
 _EARLIER_LETTERS = 100_000
 _CROSSINGS_CHECKED = 2000
+_EARLIER_TURNS = 1000
+# Or a trifling change just before a harmful one would leave nothing to compare with.
+_FEWEST_EARLIER_TURNS = 20
+_WATCHED_TURNS = 10_000
 
 
 class Baseline(NamedTuple):
@@ -30,6 +34,7 @@ class Baseline(NamedTuple):
 
     since: float
     until: Mark
+    steady_after: int  # the row of the log since which its cells had not changed
 
 
 class Fork(NamedTuple):
@@ -58,6 +63,7 @@ class Reading(NamedTuple):
     others_before: Tally
     others_during: Tally
     complete: bool  # no dead letter of the watch has been deleted or redriven
+    scores: Mapping[str, tuple[Sample, Sample]]  # of others' turns, by check: before, and during
 
 
 def read(
@@ -68,16 +74,14 @@ def read(
     timers: list[Address],
     unsettled: frozenset[str],
 ) -> Reading:
-    start, agent, (since, until) = subject.start, subject.agent, subject.baseline
-    own = [agent, subject.moved.get(Address(agent), agent), *timers]
-    traces = partial(
-        outcomes.traces_between,
-        connection,
-        places=subject.places,
-        pairs=[(edge.source, edge.target) for edge in subject.added],
-        own=own,
-        own_role="" if agent.startswith("/") else "agent",
-    )
+    start, agent, (since, until, _) = subject.start, subject.agent, subject.baseline
+    whose: dict[str, Any] = {
+        "places": subject.places,
+        "own": [agent, subject.moved.get(Address(agent), agent), *timers],
+        "own_role": "" if agent.startswith("/") else "agent",
+    }
+    pairs = [(edge.source, edge.target) for edge in subject.added]
+    traces = partial(outcomes.traces_between, connection, pairs=pairs, **whose)
     earliest = outcomes.seq_before(connection, since)
     opening = Mark(until.seq if earliest is None else earliest, until.letter - _EARLIER_LETTERS)
     before, during = traces(opening, until, int(since)), traces(start, end, 0)
@@ -89,44 +93,37 @@ def read(
     ways = _Ways(subject)
     crossed = sum(ways.is_new_for(connection, trace) for trace in clean[:_CROSSINGS_CHECKED])
     letters = outcomes.letters_between(connection, start, end)
+    scores = _scores(connection, subject, end, whose)
+    means = {name: (_mean(was), _mean(now)) for name, (was, now) in scores.items()}
     return Reading(
-        Evidence(_tally(before), _tally(during), crashes, crossed),
+        Evidence(_tally(before), _tally(during), crashes, crossed, means),
         _tally([row for row in before if row[3]]),
         _tally([row for row in during if row[3]]),
         complete=letters == end.letter - start.letter,
+        scores=scores,
     )
 
 
-def conclude(reading: Reading, least: int) -> tuple[Status, str]:
-    seen = reading.evidence
-    before, during = seen.before, seen.during
-    if max(during.messages, seen.crashes) < max(least, 1):
-        return "inconclusive", f"{during.messages} messages passed, and it takes {max(least, 1)}"
-    rates = (
-        f"{during.failed} of {during.messages} messages failed,"
-        f" against {before.failed} of {before.messages} before"
-    )
-    # The agent's own clean traffic must not drown the failures of others.
-    pairs = ((before, during), (reading.others_before, reading.others_during))
-    if any(_worse(was, now, deviations=2) for was, now in pairs):
-        return "failure", rates
-    if seen.crashes:
-        return "failure", f"cells that had been sound crashed {seen.crashes} times"
-    if any(_worse(was, now, deviations=0) for was, now in pairs):
-        return "inconclusive", f"{rates}, which may be chance"
-    if not reading.complete:
-        return "inconclusive", "dead letters were deleted or redriven meanwhile"
-    used = f"{seen.crossed} clean messages of others took a new way"
-    if seen.crossed < max(least, 1):
-        return "inconclusive", f"{used}, and it takes {max(least, 1)}"
-    return "success", used
+def _scores(
+    connection: apsw.Connection, subject: Subject, end: Mark, whose: Mapping[str, Any]
+) -> dict[str, tuple[Sample, Sample]]:
+    """Turns are rarer than messages, so their baseline goes back as far as the cells were alike."""
+    between, baseline = partial(outcomes.scores_between, connection, **whose), subject.baseline
+    earlier = between(Mark(0, 0), baseline.until, _EARLIER_TURNS)
+    kept = set([*dict.fromkeys(row.turn for row in earlier)][:_FEWEST_EARLIER_TURNS])
+    before = [row for row in earlier if row.seq > baseline.steady_after or row.turn in kept]
+    later = between(subject.start, end, _WATCHED_TURNS)
+    during = [row for row in later if row.seq > subject.start.seq]
+
+    def sample(rows: list[Scored], name: str) -> Sample:
+        return Sample.of((row.channel, row.score) for row in rows if row.name == name)
+
+    names = sorted({row.name for row in before})
+    return {name: (sample(before, name), sample(during, name)) for name in names}
 
 
-def _worse(before: Tally, during: Tally, deviations: float) -> bool:
-    """Whether more failed than the earlier rate explains. After a clean time, one is enough."""
-    rate = before.failed / max(before.messages, 1)
-    expected = during.messages * rate
-    return during.failed > expected + deviations * math.sqrt(expected * (1 - rate)) + 1e-9
+def _mean(sample: Sample) -> Mean:
+    return Mean(sample.count, sample.mean if sample.count else None)
 
 
 def _tally(traces: list[Any]) -> Tally:

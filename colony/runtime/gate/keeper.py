@@ -27,7 +27,7 @@ from colony.runtime.rehearsing.rehearsals import Rehearsals
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.verdicts import Attempt, Gate, Verdict
 from colony.runtime.scoring.scorer import Scorer
-from colony.storage import gate_cases, outcomes
+from colony.storage import gate_cases, outcomes, recordings
 from colony.storage.outcomes import Mark
 
 MAX_HELD = 100  # for each agent
@@ -54,6 +54,7 @@ class Gatekeeper(Gate):
         self._scorer = scorer
         self._before = dispatcher.topology
         self._mark = Mark(0, 0)
+        self._steady_after = 0
         self._recent = Recent(services.journal, dispatcher.traffic)
         self._ways = Ways(partial(declaration, services.cell_types), dispatcher.router.offers_of)
         self._power: list[Finding] = []  # of the case in hand
@@ -105,9 +106,11 @@ class Gatekeeper(Gate):
     def record(self, connection: apsw.Connection, attempt: Attempt, plan: Plan) -> None:
         case = self._case(attempt)
         if case or self._watches.running:
-            self._mark = Mark(self._dispatcher.last_seq, outcomes.last_letter(connection))
+            self._mark = outcomes.mark(connection, self._dispatcher.last_seq)
         if case:
             now, paths = self._services.clock.now(), tuple(sorted(findings.places(plan)))
+            stood = filter(None, map(self._before.nodes.get, paths))
+            self._steady_after = recordings.last_change(connection, (node.id for node in stood))
             ends = now + self._services.settings.gate.watch_seconds
             watch = Watch(now, ends, plan.topology.version, paths)
             self.in_hand = evolve(case, status="running", hold=None, watch=watch)
@@ -119,7 +122,7 @@ class Gatekeeper(Gate):
         if (case := self._case(attempt)) and case.watch:
             if attempt.decided:
                 announce(self._services.events, "approved", case)
-            self._watches.begin(case, case.watch, self._before, plan, self._mark)
+            self._watches.begin(case, case.watch, self._before, plan, self._mark, self._steady_after)
 
     def record_stop(
         self, connection: apsw.Connection, attempt: Attempt, outcome: JsonObject

@@ -60,6 +60,10 @@ def _watch(case: Case, watch: Watch) -> JsonObject:
         "paths": list(watch.paths),
         "before": seen and asdict(seen.before),
         "during": seen and asdict(seen.during) | {"crashes": seen.crashes, "crossed": seen.crossed},
+        "scores": {
+            name: {"before": asdict(before), "during": asdict(during)}
+            for name, (before, during) in (seen.scores if seen else {}).items()
+        },
         "undo": case.undo,
         "approved_by": case.decided_by,
         "gate": case.gate_json(),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import apsw
@@ -16,8 +17,8 @@ from colony.mutation.plan import Plan
 from colony.runtime.core.feed import Event, Feed
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
-from colony.runtime.gate import cases, evidence, findings
-from colony.runtime.gate.cases import Case, Watch
+from colony.runtime.gate import cases, conclusion, evidence, findings
+from colony.runtime.gate.cases import Case, Status, Watch
 from colony.runtime.gate.evidence import Baseline, Fork, Subject
 from colony.runtime.gate.ledger_sync import DELAY_SECONDS, LedgerSync
 from colony.runtime.rewiring.rewirer import Rewirer
@@ -31,6 +32,9 @@ GATE = Origin(agent="@gate")
 # How long the messages that are under way at the end of a watch get to show how they end.
 SETTLE_SECONDS = 10.0
 UNDO_RETRY_SECONDS = 5.0
+# A watch looks for harm this many times, or more often if it is long.
+LOOKS = 10
+LONGEST_PAUSE_SECONDS = 30.0
 
 log = structlog.get_logger("gate")
 
@@ -69,6 +73,7 @@ class Watches:
         supervisors: Supervisors,
         rewirer: Rewirer,
         ledger_sync: LedgerSync,
+        score: Callable[[], Awaitable[None]],
     ) -> None:
         self.running: set[_Running] = set()
         self._services = services
@@ -76,9 +81,10 @@ class Watches:
         self._supervisors = supervisors
         self._rewirer = rewirer
         self._ledger_sync = ledger_sync
+        self._score = score  # the turns so far
         self._undone: list[tuple[float, Subject]] = []  # of late, each with the end of its watch
 
-    def begin(self, case: Case, watch: Watch, before: Topology, plan: Plan, start: Mark) -> None:
+    def begin(self, case: Case, watch: Watch, before: Topology, plan: Plan, start: Mark, steady_after: int) -> None:
         after, supervisor, places = plan.topology, self._supervisors.of, findings.places(plan)
         origins = {new: old for old, new in plan.moved}
         forks = {
@@ -89,7 +95,7 @@ class Watches:
             )
             for source in {edge.source for edge in plan.edges_added}
         }
-        moved, baseline = dict(plan.moved), self._baseline(watch, places, start)
+        moved, baseline = dict(plan.moved), self._baseline(watch, places, start, steady_after)
         subject = Subject(case.agent, places, plan.edges_added, forks, moved, start, baseline)
         cells = (node for node in map(after.nodes.get, places) if node and not node.is_hive)
         sound = {
@@ -112,36 +118,33 @@ class Watches:
 
     async def resume(self, unfinished: Sequence[Case], tripped_at: float) -> None:
         """`tripped_at` is when the watchdog last ended the daemon."""
-        settings = self._services.settings.gate
         for case in unfinished:
             if case.status == "running" and case.watch and case.watch.started_at <= tripped_at:
-                undoes = settings.auto_undo and settings.mode == "enforce"
                 failed = evolve(case, status="failure", reason="the watchdog ended the colony")
-                await self._end(evolve(failed, undo="due" if undoes else None))
+                await self._end(evolve(failed, undo="due" if self._undoes(case) else None))
             elif case.status == "running":
                 await self._end(evolve(case, status="inconclusive", reason="the colony restarted"))
             elif case.undo == "due":
                 await self._undo(case)
         await self._ledger_sync.try_to_sign()
 
-    def _baseline(self, watch: Watch, places: frozenset[Address], start: Mark) -> Baseline:
+    def _baseline(self, watch: Watch, places: frozenset[Address], start: Mark, steady_after: int) -> Baseline:
         """The failures of a change that was undone must not excuse the next, so look past them."""
         since = watch.started_at - (watch.ends_at - watch.started_at)
         self._undone = [(ended, subject) for ended, subject in self._undone if ended > since]
         earlier = (s.baseline for _, s in self._undone if not places.isdisjoint(s.places))
-        return next(earlier, Baseline(since, start))
+        return next(earlier, Baseline(since, start, steady_after))
 
     async def _watch(self, running: _Running) -> None:
-        services = self._services
-        with running.waiting, services.events.watched(running.notice):
-            await services.clock.sleep_until(running.watch.ends_at)
-            with trio.move_on_after(SETTLE_SECONDS):
-                for trace_id in self._dispatcher.traces.all_open():
-                    await self._dispatcher.traces.settled(trace_id)
-        self.running.discard(running)
+        services, case = self._services, None
         try:
-            case = await self._concluded(running)
+            with running.waiting, services.events.watched(running.notice):
+                case = await self._look_until_the_end(running)
+            self.running.discard(running)
+            if case is None or running.cut:
+                case = await self._concluded(running)
         except Exception as error:  # A watch must not take the colony with it.
+            self.running.discard(running)
             log.exception("watch_failed", id=running.case.id)
             reason = f"the log could not be read: {error}"
             case = evolve(running.case, status="inconclusive", reason=reason)
@@ -149,39 +152,80 @@ class Watches:
             self._undone.append((self._services.clock.now(), running.subject))
         await self._end(case)
 
-    async def _concluded(self, running: _Running) -> Case:
-        services, settings = self._services, self._services.settings.gate
-        seq, unsettled = self._dispatcher.last_seq, frozenset(self._dispatcher.traces.all_open())
-        if running.cut:
-            other, end = running.cut
-        else:  # As a write, it comes after all that has been routed.
-            other, end = "", Mark(seq, await services.journal.write(outcomes.last_letter))
-        if other and end == running.subject.start and not running.crashes:
-            # Nothing hangs on it, so those of a burst of mutations wait to share one commit.
-            await trio.sleep(DELAY_SECONDS - trio.current_time() % DELAY_SECONDS)
-            return evolve(running.case, status="inconclusive", reason=_overlapped(other))
-        topology = self._dispatcher.topology
+    async def _look_until_the_end(self, running: _Running) -> Case | None:
+        """Returns early, with the failed case, once harm has shown."""
+        clock, watch, traces = self._services.clock, running.watch, self._dispatcher.traces
+        pause = min((watch.ends_at - watch.started_at) / LOOKS, LONGEST_PAUSE_SECONDS)
+        least, seen = self._services.settings.gate.watch_min_messages, running.subject.start
+        moment = watch.started_at + pause
+        while True:
+            await clock.sleep_until(min(moment, watch.ends_at))
+            if clock.now() >= watch.ends_at:
+                break
+            moment = clock.now() + pause
+            if self._dispatcher.last_seq == seen.seq:
+                continue
+            with suppress(JournalUnavailable):
+                seen = await self._now()
+                reading = await self._read(running, seen)
+                if reason := conclusion.harm(reading, least):
+                    return self._ended(running, reading, "failure", reason)
+        with trio.move_on_after(SETTLE_SECONDS):
+            for trace_id in traces.all_open():
+                await traces.settled(trace_id)
+        return None
+
+    async def _now(self) -> Mark:
+        """As a write, it comes after all that has been routed."""
+        mark = partial(outcomes.mark, seq=self._dispatcher.last_seq)
+        return await self._services.journal.write(mark)
+
+    async def _read(self, running: _Running, end: Mark) -> evidence.Reading:
+        topology, kinds = self._dispatcher.topology, self._services.cell_types
+        unsettled = frozenset(self._dispatcher.traces.all_open())
 
         def read(connection: apsw.Connection) -> evidence.Reading:
-            kinds = services.cell_types
             timers = [cell.address for cell in topology.cells() if kinds[cell.type].self_driven]
             return evidence.read(
                 connection, running.subject, end, running.crashes, timers, unsettled
             )
 
-        reading = await services.journal.read(read)
-        status, reason = evidence.conclude(reading, settings.watch_min_messages)
+        with trio.move_on_after(SETTLE_SECONDS):
+            await self._score()
+        return await self._services.journal.read(read)
+
+    async def _concluded(self, running: _Running) -> Case:
+        other, end = running.cut or ("", await self._now())
+        if other and end == running.subject.start and not running.crashes:
+            # Nothing hangs on it, so those of a burst of mutations wait to share one commit.
+            await trio.sleep(DELAY_SECONDS - trio.current_time() % DELAY_SECONDS)
+            return evolve(running.case, status="inconclusive", reason=_overlapped(other))
+        reading = await self._read(running, end)
+        status, reason = conclusion.conclude(
+            reading,
+            self._services.settings.gate.watch_min_messages,
+            rehearsed_better=(running.case.rehearsal or {}).get("verdict") == "better",
+        )
         # A failure that had shown stands, or an agent could wipe it out with a second change.
         if other and status != "failure":
             status, reason = "inconclusive", _overlapped(other)
-        undo = settings.auto_undo and settings.mode == "enforce" and not other
+        return self._ended(running, reading, status, reason)
+
+    def _ended(
+        self, running: _Running, reading: evidence.Reading, status: Status, reason: str
+    ) -> Case:
+        undo = status == "failure" and self._undoes(running.case) and not running.cut
         return evolve(
             running.case,
             status=status,
             reason=reason,
             watch=evolve(running.watch, evidence=reading.evidence),
-            undo="due" if undo and status == "failure" else None,
+            undo="due" if undo else None,
         )
+
+    def _undoes(self, case: Case) -> bool:
+        settings = self._services.settings.gate
+        return settings.auto_undo and (settings.mode == "enforce" or case.by_workshop)
 
     async def _end(self, case: Case) -> None:
         await self._store(case)

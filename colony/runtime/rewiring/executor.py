@@ -114,11 +114,6 @@ class PlanExecutor:
         graph.revive(connection, plan.revive)
         graph.delete_edges(connection, plan.edges_removed)
         graph.insert_edges(connection, plan.edges_added, now)
-        recordings.mark_changed(
-            connection,
-            {*plan.start, *(seed.cell_id for seed in plan.seed_rows)},
-            self.dispatcher.last_seq,
-        )
         if plan.source:
             deployed.write(connection, plan.source.recorded)
         if plan.templates:
@@ -130,7 +125,12 @@ class PlanExecutor:
         )
         history.insert(connection, row)
         history.keep_plan(connection, attempt.id, plan.summary, plan.to_json())
-        self.gate.record(connection, attempt, plan)
+        self.gate.record(connection, attempt, plan)  # It reads the marks of earlier changes.
+        recordings.mark_changed(
+            connection,
+            {*plan.start, *(seed.cell_id for seed in plan.seed_rows)},
+            self.dispatcher.last_seq,
+        )
         self._reached("committing")
 
     async def _complete(self, ops: Sequence[DiskOp], stopping: frozenset[str]) -> None:

@@ -69,6 +69,7 @@ _WATCH = having(
     paths=array(STRING),
     before=maybe(OBJECT),
     during=maybe(OBJECT),
+    scores=OBJECT,
     undo=maybe(STRING),
     undone_by=maybe(STRING),
     approved_by=maybe(STRING),
