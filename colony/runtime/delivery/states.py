@@ -57,6 +57,7 @@ class QueuedDelivery:
     owner: str = ""  # the cell whose mailbox counts it, which a swap can change
     key: int | None = None  # while it runs under one
     started: float = 0.0  # when the cell was last given it
+    graph_version: int = 0  # at that moment
     interruptible: trio.CancelScope | None = None  # while it runs, if that is safe to cut off
     cancelled: bool = False  # an operator has cut it off
     opened: Delivery | None = None  # as the cell has it, from its start to its end

@@ -101,6 +101,7 @@ class Handler:
                     self._check_consumes(delivery)
                     rule = self.cell.replay_for(delivery)
                     item.opened, item.started = delivery, self.context.now()
+                    item.graph_version = self._dispatcher.topology.version
                     if rule is Replay.ASK or (item.may_have_crashed and rule is Replay.REPEAT):
                         await self._mark_start(item, rule)
                     if rule is Replay.REPEAT and self.cell.concurrency > 1:
@@ -278,7 +279,7 @@ class Handler:
         if item.opened is None or item.message.context.get("channel") in (None, ""):
             return
         if (text := self.cell.question(item.opened)) is not None:
-            now, version = self.context.now(), self._dispatcher.topology.version
+            now, version = self.context.now(), item.graph_version
             row = turn_row(
                 item.message, text, said, started=item.started, now=now, graph_version=version
             )
