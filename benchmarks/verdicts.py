@@ -5,18 +5,21 @@ conversation has a difficulty of its own, so its turns tend to fail together. A 
 lowers the first check alone.
 """
 
-import operator
 import random
 import sys
 from collections import Counter
+from itertools import accumulate
 
 from colony.evaluation import paired
-from colony.evaluation.sequential import Sample, has_fallen
+from colony.evaluation.sequential import Sample
+from colony.model.settings import GateSettings
+from colony.runtime.gate.cases import Evidence, Tally
+from colony.runtime.gate.conclusion import conclude, harm
+from colony.runtime.gate.evidence import Reading
+from colony.runtime.gate.watches import LOOKS
 
 # Two turns of one conversation have a correlation of 1 / (1 + this).
 LIKENESS = 9
-
-_SUMS = operator.attrgetter("count", "total", "conversations", "nn", "ns", "ss")
 
 
 def scores(rng, rate, turns, length):
@@ -37,34 +40,32 @@ def rehearsal(rng, before, after, *, turns=200, length=1, checks=3):
     return paired.verdict(paired.compare(pairs).values(), -(-turns // length))
 
 
-def watch(rng, before, after, *, baseline=200, turns=200, length=1, checks=3):
-    """Whether it fails, when it looks after each turn."""
-    for check in range(checks):
-        old = Sample.of(scores(rng, before, baseline, length))
-        new, ended = list(scores(rng, before if check else after, turns, length)), Sample()
-        for start in range(0, turns, length):
-            for seen in range(start + 1, start + length + 1):
-                so_far = _joined(ended, Sample.of(new[start:seen]))
-                if has_fallen(old, so_far, tests=checks):
-                    return True
-            ended = so_far
-    return False
+def watch(rng, before, after, *, baseline=200, turns=200, length=1, checks=3, looks=LOOKS):
+    """Whether the gate's own rule fails it. No turn ends in an error."""
+    old = [Sample.of(scores(rng, before, baseline, length)) for _ in range(checks)]
+    new = [list(scores(rng, before if n else after, turns, length)) for n in range(checks)]
+
+    def reading(seen):
+        samples = {n: (old[n], Sample.of(new[n][:seen])) for n in range(checks)}
+        return _reading(Tally(baseline), Tally(seen), samples)
+
+    return _fails(reading, turns, looks)
 
 
-def _joined(one, other):
-    """Of different conversations. It spares each look a pass over all the turns."""
-    return Sample(*map(operator.add, _SUMS(one), _SUMS(other)))
+def error_watch(rng, before, after, *, baseline, messages, looks=LOOKS):
+    old = Tally(baseline, sum(rng.random() < before for _ in range(baseline)))
+    errors = [0, *accumulate(rng.random() < after for _ in range(messages))]
+    return _fails(lambda seen: _reading(old, Tally(seen, errors[seen]), {}), messages, looks)
 
 
-def error_watch(rng, before, after, *, baseline, messages):
-    old = Sample.of_errors(sum(rng.random() < before for _ in range(baseline)), baseline)
-    errors = 0
-    for seen in range(1, messages + 1):
-        if rng.random() < after:
-            errors += 1
-            if has_fallen(old, Sample.of_errors(errors, seen)):
-                return True
-    return False
+def _reading(before, during, samples):
+    return Reading(Evidence(before, during, 0, 0), before, during, True, samples)
+
+
+def _fails(reading, count, looks):
+    least = GateSettings().watch_min_messages
+    early = (harm(reading(count * look // looks), least) for look in range(1, looks))
+    return any(early) or conclude(reading(count), least)[0] == "failure"
 
 
 def shares(runs, trial, *arguments, **keys):
@@ -93,16 +94,18 @@ def main(runs):
         found = shares(runs, rehearsal, *rates, **keys)
         row = "  ".join(f"{found[v]:6.1%}" for v in ("worse", "unclear", "same", "better"))
         print(f"{_title(rates, keys):56}{row}")
-    print(f"\n{'watch, looking after each turn; baseline of 200':56}  fails")
+    print(f"\n{'watch, with ten looks; baseline of 200':56}  fails")
     for trial, rates, keys in [
         (watch, (0.9, 0.9), {}),
         (watch, (0.9, 0.9), {"length": 5}),
-        (watch, (0.9, 0.9), {"checks": 1, "turns": 1000}),
+        (watch, (0.9, 0.9), {"checks": 1, "looks": 100}),
         (watch, (0.9, 0.7), {}),
         (watch, (0.9, 0.7), {"length": 5}),
         (watch, (0.9, 0.7), {"length": 5, "baseline": 1000}),
         (error_watch, (0.01, 0.01), {"baseline": 20, "messages": 20}),
-        (error_watch, (0.01, 0.01), {"baseline": 200, "messages": 5000}),
+        (error_watch, (0.01, 0.01), {"baseline": 200, "messages": 5000, "looks": 500}),
+        (error_watch, (0.3, 0.3), {"baseline": 5, "messages": 5}),
+        (error_watch, (0.1, 0.3), {"baseline": 200, "messages": 200}),
         (error_watch, (0.01, 0.99), {"baseline": 20, "messages": 5}),
     ]:
         title = ("errors " if trial is error_watch else "") + _title(rates, keys)

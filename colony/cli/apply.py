@@ -15,6 +15,7 @@ from colony.cli.verdicts import show_verdict
 @with_client
 def command(client: Client, file: str, if_graph_version: int | None) -> None:
     """Commit the mutation or manifest in FILE. Exits 1 if it is rejected, 3 if it is held."""
+    client.patience = None  # The gate may rehearse it.
     document = read_document(file)
     if if_graph_version is not None:
         document["if_graph_version"] = if_graph_version

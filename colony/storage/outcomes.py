@@ -1,7 +1,7 @@
 """How the traces that passed some places have ended, by the log and the dead letters."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import apsw
 
@@ -61,6 +61,14 @@ class Mark(NamedTuple):
     seq: int
     letter: int
     turn: int = 0
+
+
+class Whose(TypedDict):
+    """Which traces count, and which of them are an agent's own."""
+
+    places: Collection[str]
+    own: Collection[str]
+    own_role: str
 
 
 class Scored(NamedTuple):

@@ -69,17 +69,23 @@ def test_a_fall_in_one_check_outweighs_a_rise_in_another():
 
 @pytest.mark.parametrize("length", [1, 5])
 def test_a_watch_that_keeps_looking_seldom_fails_a_harmless_change(length):
-    assert shares(100, watch, 0.9, 0.9, length=length, checks=1)[True] <= 0.05
+    assert shares(100, watch, 0.9, 0.9, length=length, checks=1, looks=40)[True] <= 0.05
 
 
 def test_a_watch_catches_a_fall_from_90_to_70_percent_within_200_turns():
     assert shares(60, watch, 0.9, 0.7)[True] >= 0.9
 
 
-@pytest.mark.parametrize("baseline, messages", [(20, 20), (200, 3000)])
-def test_rare_errors_seldom_fail_a_watch(baseline, messages):
-    found = shares(300, error_watch, 0.01, 0.01, baseline=baseline, messages=messages)
+@pytest.mark.parametrize("rate", [0.01, 0.3])
+@pytest.mark.parametrize("baseline, messages", [(5, 5), (20, 20), (200, 1000)])
+def test_errors_at_their_usual_rate_seldom_fail_a_watch(rate, baseline, messages):
+    found = shares(500, error_watch, rate, rate, baseline=baseline, messages=messages, looks=20)
     assert found[True] <= 0.05
+
+
+def test_a_watch_catches_a_rise_in_errors_and_a_broken_change_at_a_new_place():
+    assert shares(100, error_watch, 0.1, 0.3, baseline=200, messages=200)[True] >= 0.9
+    assert shares(1, error_watch, 0, 1, baseline=0, messages=5)[True] == 1
 
 
 def test_a_watch_needs_a_baseline_and_more_than_one_bad_conversation():

@@ -19,7 +19,7 @@ from colony.model.json import JsonObject, dumps_sorted
 from colony.routing.edges import OutEdges
 from colony.runtime.gate.cases import Evidence, Mean, Tally
 from colony.storage import outcomes
-from colony.storage.outcomes import Mark, Scored
+from colony.storage.outcomes import Mark, Scored, Whose
 
 _EARLIER_LETTERS = 100_000
 _CROSSINGS_CHECKED = 2000
@@ -75,7 +75,7 @@ def read(
     unsettled: frozenset[str],
 ) -> Reading:
     start, agent, (since, until, _) = subject.start, subject.agent, subject.baseline
-    whose: dict[str, Any] = {
+    whose: Whose = {
         "places": subject.places,
         "own": [agent, subject.moved.get(Address(agent), agent), *timers],
         "own_role": "" if agent.startswith("/") else "agent",
@@ -105,7 +105,7 @@ def read(
 
 
 def _scores(
-    connection: apsw.Connection, subject: Subject, end: Mark, whose: Mapping[str, Any]
+    connection: apsw.Connection, subject: Subject, end: Mark, whose: Whose
 ) -> dict[str, tuple[Sample, Sample]]:
     """Turns are rarer than messages, so their baseline goes back as far as the cells were alike."""
     between, baseline = partial(outcomes.scores_between, connection, **whose), subject.baseline

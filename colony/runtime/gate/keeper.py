@@ -122,7 +122,9 @@ class Gatekeeper(Gate):
         if (case := self._case(attempt)) and case.watch:
             if attempt.decided:
                 announce(self._services.events, "approved", case)
-            self._watches.begin(case, case.watch, self._before, plan, self._mark, self._steady_after)
+            self._watches.begin(
+                case, case.watch, self._before, plan, self._mark, self._steady_after
+            )
 
     def record_stop(
         self, connection: apsw.Connection, attempt: Attempt, outcome: JsonObject

@@ -60,7 +60,8 @@ async def _rehearse(rehearsals: Rehearsals, attempt: Attempt, turns: int) -> Reh
 def _read(rehearsal: Rehearsal) -> Rehearsed:
     if rehearsal.report is None:
         return Rehearsed("unclear", rehearsal.fault or "it was cancelled")
-    report = dict(rehearsal.report, id=rehearsal.id, graph_version=rehearsal.graph_version)
+    report = rehearsal.report.copy()
+    report.update(id=rehearsal.id, graph_version=rehearsal.graph_version)
     # The exception of a check may quote the turn.
     report["checks"] = {
         name: found | {"fault": found["fault"] and "raised an exception"}

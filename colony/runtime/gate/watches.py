@@ -84,7 +84,9 @@ class Watches:
         self._score = score  # the turns so far
         self._undone: list[tuple[float, Subject]] = []  # of late, each with the end of its watch
 
-    def begin(self, case: Case, watch: Watch, before: Topology, plan: Plan, start: Mark, steady_after: int) -> None:
+    def begin(
+        self, case: Case, watch: Watch, before: Topology, plan: Plan, start: Mark, steady_after: int
+    ) -> None:
         after, supervisor, places = plan.topology, self._supervisors.of, findings.places(plan)
         origins = {new: old for old, new in plan.moved}
         forks = {
@@ -128,7 +130,9 @@ class Watches:
                 await self._undo(case)
         await self._ledger_sync.try_to_sign()
 
-    def _baseline(self, watch: Watch, places: frozenset[Address], start: Mark, steady_after: int) -> Baseline:
+    def _baseline(
+        self, watch: Watch, places: frozenset[Address], start: Mark, steady_after: int
+    ) -> Baseline:
         """The failures of a change that was undone must not excuse the next, so look past them."""
         since = watch.started_at - (watch.ends_at - watch.started_at)
         self._undone = [(ended, subject) for ended, subject in self._undone if ended > since]
