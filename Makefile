@@ -10,7 +10,7 @@ BENCHMARKS := $(filter-out __init__ limit_inputs measuring recall,$(basename $(n
 
 .PHONY: run test lint format docs pins wheel bench bench-agents bench-all faults fuzz cluster test-model test-voice test-embed
 
-run: $(VENV)/.base  ## start a colony, send it traffic and rewire it
+run: $(VENV)/.base  ## a support agent chats, survives kill -9 and has its prompt rehearsed
 	@$(BIN)/colony demo
 
 test: $(VENV)/.dev tests/liveview/node_modules

@@ -24,8 +24,6 @@ def tell() -> None:
         (root / "colony.json").write_text(json.dumps(settings))
         with running(root) as (client, _):
             _Story(client).play()
-    click.secho("\nTry it yourself", bold=True)
-    click.echo("  colony init my-colony --starter rewirer")
 
 
 class _Story:

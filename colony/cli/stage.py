@@ -22,16 +22,18 @@ def starter_folder(starter: str) -> Iterator[Path]:
 
 
 @contextmanager
-def running(root: Path) -> Iterator[tuple[Client, subprocess.Popen[str]]]:
+def running(root: Path, verb: str = "--root") -> Iterator[tuple[Client, subprocess.Popen[str]]]:
     """A real daemon on a free loopback port."""
-    command = [sys.executable, "-m", "colony", "--root", str(root), "--api", "127.0.0.1:0"]
+    command = [sys.executable, "-m", "colony", verb, str(root), "--api", "127.0.0.1:0"]
     command += ["--log-filter", "error,colony=info"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as daemon:
         try:
             said = ""
             for line in daemon.stderr or ():
                 if found := re.search(r"listening url=(\S+)", line):
-                    yield Client(found[1]), daemon
+                    yield Client(found[1], project=root), daemon
                     return
                 said += line
             raise click.ClickException(f"the colony did not start:\n{said}")

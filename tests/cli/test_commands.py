@@ -122,11 +122,15 @@ def test_doctor_finds_this_installation_sound(offline):
     assert checks["colony_kernel_propose"]["status"] == "ok"
 
 
-def test_demo_shows_the_changed_path_and_its_undo():
+def test_demo_tells_its_story():
     result = run_colony("demo")
     assert result.returncode == 0, result.stderr
-    ways = re.findall(r'/greet -> (/\w*) +"Hello', result.stdout)
-    assert ways == ["/", "/shout", "/shout", "/"]
+    story = (
+        r"model is scripted.*passes in 50%.*kill -9.*still waiting: refund.*Refunded 12.50"
+        r".*worse: names_its_source went from 50% to 0%.*better: .* from 50% to 100%"
+        r".*(\d\d) questions, \1 answers, 0 errors.*version 2: names_its_source passes in 100%"
+    )
+    assert re.search(story, result.stdout, re.DOTALL), result.stdout
 
 
 def test_no_command_imports_the_daemon_before_it_runs():
