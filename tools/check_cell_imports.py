@@ -23,6 +23,7 @@ FOR_AUTHORS = (
     "colony.toolkit.seeds",
     "colony.toolkit.tables",
     "colony.toolkit.voice_calls",
+    "colony.toolkit.workshop",
     "colony.toolkit.workspace",
 )
 

@@ -199,3 +199,8 @@ class CellContext(Protocol):
         """
 
     def mounted(self, name: str) -> Mount | None: ...
+
+    async def use_workshop(
+        self, delivery: Delivery, tool: str, arguments: JsonObject, *, autonomous: bool = False
+    ) -> JsonObject:
+        """Run a tool of `colony.toolkit.workshop` for the cell that called. Raises `Invalid`."""

@@ -54,14 +54,21 @@ def _agent(client: Client, target: str | None) -> str | None:
     path = target and f"/{target.removeprefix('./').strip('/')}"
     found = client.get("/colony/registry", type="agent", active=True, path=path, limit=1000)
     agents = {cell["path"] for cell in found["registry"]}
-    if target or not agents:
-        return path if agents else None
+    if agents and target:
+        return path
+    if not (agents or target):
+        return None
     edges = client.get("/colony/graph")["graph"]["edges"]
+    if target:  # A hive that only calls inwards, as one around an agent does, is called too.
+        inward = [e for e in edges if e["from"] == path and e["to"].startswith(f"{path}/")]
+        return path if inward and all(edge.get("call") for edge in inward) else None
     if any(edge["from"] == "/" for edge in edges):
         return None
     calls = [edge for edge in edges if edge.get("call") and edge["to"] in agents]
     called = {edge["to"] for edge in calls}
-    in_front = {edge["to"] for edge in calls if edge["from"] not in agents} or agents - called
+    doors = [edge for edge in calls if edge["from"] not in agents]
+    outer = [edge for edge in doors if not edge["to"].startswith(f"{edge['from']}/")]
+    in_front = {edge["to"] for edge in outer} or agents - called or {e["to"] for e in doors}
     if len(in_front) != 1:
         names = ", ".join(sorted(in_front or agents))
         raise click.UsageError(f"Name one of the agents with --target: {names}")

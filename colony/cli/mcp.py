@@ -1,4 +1,4 @@
-"""colony mcp: the kernel's tools for an MCP client."""
+"""colony mcp: the tools of the kernel and the workshop, for an MCP client."""
 
 import os
 
@@ -10,8 +10,9 @@ import click
 def command(api: str | None) -> None:
     """Serve the kernel's eight tools over MCP on stdio.
 
-    The server has a kernel of its own, in memory, unless --api is given. The bearer token for a
-    daemon is read from COLONY_TOKEN.
+    With --api it serves the daemon's kernel, and the workshop's tools too: read the colony,
+    rehearse a change and propose it. The bearer token is read from COLONY_TOKEN. Without --api it
+    has a kernel of its own, in memory.
     """
     import httpx2
     import trio

@@ -22,6 +22,7 @@ from colony.runtime.admin.queries import Queries
 from colony.runtime.admin.retention import run_retention
 from colony.runtime.admin.status import StatusReport
 from colony.runtime.admin.wal import watch_wal
+from colony.runtime.admin.workshop import Workshop
 from colony.runtime.core.cell_types import CellTypes
 from colony.runtime.core.faults import ungrouped
 from colony.runtime.core.feed import Feed
@@ -81,14 +82,24 @@ class Colony:
         self.mounts = Mounts()
         self.ledger_sync = ledger_sync = LedgerSync(services, lambda: dispatcher.topology)
         budget = budget_of(services, ledger_sync)
-        environment = Environment(services, dispatcher, self.ingress, self.mounts, budget, offers)
+        environment = Environment(
+            services,
+            dispatcher,
+            self.ingress,
+            self.mounts,
+            budget,
+            offers,
+            lambda *call: self.workshop.use_for_cell(*call),
+        )
         self.environment = environment
         self.supervisors = supervisors = Supervisors(environment, booted.failed, recovered.paused)
         self.rewirer = rewirer = Rewirer(services, dispatcher, supervisors, offers, booted.catalog)
         self.deploys = Deploys(rewirer)
         self.scorer = Scorer(services, self.ingress, self.traces)
         self.rehearsals = Rehearsals(services, dispatcher, rewirer, offers, budget)
-        watches = Watches(services, dispatcher, supervisors, rewirer, ledger_sync, self.scorer.catch_up)
+        watches = Watches(
+            services, dispatcher, supervisors, rewirer, ledger_sync, self.scorer.catch_up
+        )
         rewirer.gate = self.gate = Gatekeeper(
             services, dispatcher, ledger_sync, watches, self.rehearsals, self.scorer
         )
@@ -97,6 +108,15 @@ class Colony:
         self.queries = Queries(services, self.status, rewirer)
         self.backups = Backups(services.layout, dispatcher, supervisors, rewirer, ledger_sync)
         self.conversations = Conversations(services)
+        self.workshop: Workshop = Workshop(
+            services,
+            dispatcher,
+            self.queries,
+            self.conversations,
+            self.scorer,
+            rewirer,
+            self.rehearsals,
+        )
         canceller = Canceller(dispatcher, self.deferrals, supervisors)
         self.eraser = Eraser(
             services,

@@ -1,6 +1,6 @@
-"""The kernel's eight tools as an MCP server on stdio, backed by a kernel or by a daemon."""
+"""An MCP server on stdio: the kernel's eight tools, and with a daemon the workshop's too."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,11 +13,17 @@ from mcp.server.stdio import stdio_server
 from colony import __version__
 from colony.kernel import ColonyKernel, Tools
 from colony.kernel.tool_catalog import CATALOG, LEGACY_PREFIX
+from colony.model.address import Address
 from colony.model.json import Json, JsonObject, dumps
+from colony.model.offers import Tool
+from colony.toolkit import workshop
 
 Backend: TypeAlias = Callable[[str, JsonObject], Awaitable[Json]]
 
 DAEMON_TIMEOUT_SECONDS = 60
+
+_KERNEL = [Tool(name, s.description, s.schema, s.read_only) for name, s in CATALOG.items()]
+_WORKSHOP = [spec.tool(Address("/workshop")) for spec in workshop.TOOLS]
 
 
 async def serve_kernel(kernel: ColonyKernel) -> None:
@@ -27,7 +33,7 @@ async def serve_kernel(kernel: ColonyKernel) -> None:
     async def call(name: str, args: JsonObject) -> Json:
         return await trio.to_thread.run_sync(tools.call, name, args)
 
-    await _serve(call)
+    await _serve(_KERNEL, call)
 
 
 async def serve_daemon(url: httpx2.URL, token: str | None) -> None:
@@ -41,8 +47,12 @@ async def serve_daemon(url: httpx2.URL, token: str | None) -> None:
     ) as client:
 
         async def call(name: str, args: JsonObject) -> Json:
+            path, patience = f"/colony/kernel/{name}", client.timeout
+            if name not in CATALOG:  # It may rehearse, which takes as long as its model does.
+                path = f"/colony/workshop/{name.removeprefix('workshop_')}"
+                patience = httpx2.Timeout(DAEMON_TIMEOUT_SECONDS, read=None)
             try:
-                response = await client.post(f"/colony/kernel/{name}", json=args)
+                response = await client.post(path, json=args, timeout=patience)
                 result = response.json()
             except httpx2.HTTPError as error:
                 return {"error": f"no answer from {daemon}: {str(error) or type(error).__name__}"}
@@ -53,21 +63,21 @@ async def serve_daemon(url: httpx2.URL, token: str | None) -> None:
             hint = " Check COLONY_TOKEN." if response.status_code in (401, 403) else ""
             return {"error": f"{daemon} answered {response.status_code}: {dumps(result)}{hint}"}
 
-        await _serve(call)
+        await _serve([*_KERNEL, *_WORKSHOP], call)
 
 
-async def _serve(backend: Backend) -> None:
+async def _serve(offered: Sequence[Tool], backend: Backend) -> None:
     async def list_tools(
         _context: ServerRequestContext[object], _params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
         tools = [
             types.Tool(
-                name=name,
-                description=spec.description,
-                input_schema=spec.schema,
-                annotations=types.ToolAnnotations(read_only_hint=spec.read_only),
+                name=tool.name,
+                description=tool.description,
+                input_schema=tool.parameters,
+                annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
             )
-            for name, spec in CATALOG.items()
+            for tool in offered
         ]
         return types.ListToolsResult(tools=tools)
 
@@ -75,7 +85,7 @@ async def _serve(backend: Backend) -> None:
         _context: ServerRequestContext[object], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         name = params.name.removeprefix(LEGACY_PREFIX)
-        if name not in CATALOG:
+        if name not in (tool.name for tool in offered):
             return _reply({"error": f"no tool '{params.name}'"})
         return _reply(await backend(name, params.arguments or {}))
 

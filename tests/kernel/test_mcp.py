@@ -34,7 +34,8 @@ async def call(client, name, args):
 
 
 async def call_all_eight(client):
-    assert {tool.name for tool in (await client.list_tools()).tools} == CALLS.keys()
+    names = {tool.name for tool in (await client.list_tools()).tools}
+    assert {name for name in names if not name.startswith("workshop_")} == CALLS.keys()
     replies = [await call(client, name, args) for name, args in CALLS.items()]
     assert not any(failed for failed, _ in replies)
     verdict, outcome, profile, status, tick, traces, report, pruning = (r for _, r in replies)

@@ -41,7 +41,9 @@ def test_the_mutation_on_each_page_commits(name):
 @pytest.mark.parametrize("folder", HIVES, ids=lambda folder: folder.name)
 def test_each_hive_is_sealed_and_its_page_names_every_lane(folder):
     params = json.loads((folder / "config.json").read_text())["params"]
-    lanes = [lane["route"] for way in ("accepts", "emits") for lane in params["contract"][way]]
+    only_calls = all(edge.get("call") for edge in params["graph"]["edges"])
+    ways = () if only_calls else ("accepts", "emits")
+    lanes = [lane["route"] for way in ways for lane in params["contract"][way]]
     assert params["ports"] == []
     assert [lane for lane in lanes if f"`{lane}" not in page(folder.name)] == []
 

@@ -33,6 +33,7 @@ UNKNOWN = "nothing is stored under this id. An id begins with its source, as in 
 _ELSEWHERE = (
     "backups, exports and the folders of pruned cells",
     "what model providers, tools and chat platforms were sent",
+    "what an agent has read through a workshop",
     "what an error or a mutation has quoted in the daemon's log or in the history",
 )
 _OLD_PAGES = "deleted text in the free space of {}, until an erasure rewrites that file"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 import structlog
@@ -14,7 +15,7 @@ from attrs import define, frozen
 from structlog.typing import FilteringBoundLogger
 
 from colony import cel
-from colony.cell import Blob, Budget, CellDb, CellError, Delivery, Mount
+from colony.cell import Blob, Budget, CellDb, CellError, Delivery, Invalid, Mount
 from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
@@ -60,6 +61,12 @@ class Health:
     last_failed: bool = False  # its latest delivery ended in an error
 
 
+class WorkshopUser(NamedTuple):
+    agent: Address
+    request: Message
+    autonomous: bool
+
+
 @frozen
 class Environment:
     """What the instances of all cells are given."""
@@ -70,6 +77,7 @@ class Environment:
     mounts: Mounts
     budget: Budget
     offers: OfferRegistry
+    workshop: Callable[[str, JsonObject, WorkshopUser], Awaitable[JsonObject]]
 
 
 class Context:
@@ -336,6 +344,19 @@ class Context:
     def mounted(self, name: str) -> Mount | None:
         mounted = self._environment.mounts.by_name.get(name)
         return mounted.mount if mounted else None
+
+    async def use_workshop(
+        self, delivery: Delivery, tool: str, arguments: JsonObject, *, autonomous: bool = False
+    ) -> JsonObject:
+        router, request = self._dispatcher.router, delivery.message
+        for call in reversed(request.calls):
+            if (caller := router.by_id.get(call.caller)) is None and not call.by_hive:
+                break
+            # A hive or a guard on the way only passes the call on.
+            if caller and not (caller.is_hive or router.offers_of(caller).passes):
+                user = WorkshopUser(caller.address, request, autonomous)
+                return await self._environment.workshop(tool, arguments, user)
+        raise Invalid("", "only a cell can call a workshop. From outside, use `colony mcp`")
 
     def _place(self) -> tuple[Address, Exits | None]:
         """Where it speaks from: its successor's place, or if it has none, its own last edges."""

@@ -1,13 +1,17 @@
-"""The gate: held mutations, its standing, and the kernel's tools."""
+"""The gate: held mutations, its standing, and the tools of the kernel and the workshop."""
 
 from contextlib import suppress
 
+from colony.model.message import Role
+from colony.model.structure import Invalid
 from colony.runtime.admin.query_params import Param
 from colony.runtime.core.faults import NotFound
 from colony.runtime.gate import approvals
 from colony.runtime.gate.overview import overview
+from colony.runtime.rewiring.verdicts import Origin
 from colony.surface.api.mutations import verdict_reply
-from colony.surface.routes import OPERATOR, READERS, Answer, Call, Reply, Routes
+from colony.surface.errors import Refused
+from colony.surface.routes import OPERATOR, READERS, WRITERS, Answer, Call, Reply, Routes
 from colony.surface.shapes import (
     ANY,
     BOOLEAN,
@@ -135,6 +139,18 @@ async def decide_approval(call: Call) -> Answer:
     verdict = await call.colony.held_mutations.decide(*decision)
     as_asked = verdict.document["mutation"].get("error_code") == "gate_rejected"
     return verdict.document if as_asked else verdict_reply(verdict)
+
+
+@routes.post("/colony/workshop/<tool>", WRITERS, body=OBJECT, reply=OBJECT)
+async def call_workshop_tool(call: Call) -> Answer:
+    """Call one of the workshop's tools. What it proposes is held, whoever calls."""
+    role, name = call.caller
+    origin = Origin(role=Role.AGENT, agent=name if role is Role.AGENT else "@workshop")
+    arguments = call.checked() if call.content else {}
+    try:
+        return await call.colony.workshop.use(call.path["tool"], arguments, origin)
+    except Invalid as error:
+        raise Refused(400, "invalid_request", str(error)) from None
 
 
 @routes.post("/colony/kernel/<tool>", READERS, body=OBJECT, reply=ANY)
