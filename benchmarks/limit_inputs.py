@@ -277,7 +277,7 @@ def long_conversation(number):
 
 
 def rehearsal(number):
-    start = post(f"/colony/rehearsals?last={number}&wait=80", edges_to_sink(["hop.t == 'a'"]))
+    start = post(f"/colony/rehearsals?last={number}&wait=600", edges_to_sink(["hop.t == 'a'"]))
     return start if number > 10_000 else Prepared([batch(number)], start)
 
 
@@ -418,7 +418,7 @@ ROWS = [
     Row("mutation-entries", 20_000, entries, REJECTED, SINK),
     Row("mutation-nodes", 20_000, new_nodes, REJECTED, SINK, BOX),
     Row("manifest", 1000, manifest, "^422", SINK),
-    Row("replay", 10_000, replay, "bad_query", SINK),
+    Row("replay", 10_000, replay, "bad_query", fanning(["false"])),
     Row("deploy-bytes", 48 * MIB, project_bytes, "^4", SINK),
     Row("deploy-files", 50_000, project_files, "^400", SINK),
     Row("deploy-diff", 5000, changed_lines, "old_bytes", SINK),

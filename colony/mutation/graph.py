@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from colony.cel.budget import charge
 from colony.model.address import Address
 from colony.model.edge import Edge, EdgeKey
 from colony.model.node import Node
@@ -15,6 +16,7 @@ class Graph:
         self.added: dict[EdgeKey, Edge] = {}
         self.removed: dict[str, Edge] = {}
         self._added_at: dict[Address, dict[str, Edge]] = {}
+        self._standing: dict[tuple[Address, Address], dict[str | None, list[Edge]]] = {}
 
     def node(self, address: Address) -> Node | None:
         return self.nodes[address] if address in self.nodes else self.before.nodes.get(address)
@@ -54,8 +56,13 @@ class Graph:
         """The edge that is equal to this one in every term but its lane."""
         if edge.key in self.added:
             return self.added[edge.key]
-        standing = between(self.before, edge.source, edge.target)
-        return next((e for e in standing if e.key == edge.key and e.id not in self.removed), None)
+        if (ends := (edge.source, edge.target)) not in self._standing:
+            by_condition = self._standing[ends] = {}
+            for standing in between(self.before, *ends):
+                by_condition.setdefault(standing.condition, []).append(standing)
+        alike = self._standing[ends].get(edge.condition, [])
+        charge(len(alike))
+        return next((e for e in alike if e.key == edge.key and e.id not in self.removed), None)
 
     def add_edge(self, edge: Edge) -> Edge:
         """Returns the edge that stands afterwards, which is its twin if it has one."""
@@ -90,6 +97,7 @@ class Graph:
 
 def between(topology: Topology, source: Address, target: Address) -> list[Edge]:
     fewer = min(topology.edges_from(source), topology.edges_to(target), key=len)
+    charge(len(fewer))
     return [edge for edge in fewer if edge.target == target and edge.source == source]
 
 

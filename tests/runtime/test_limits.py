@@ -8,7 +8,12 @@ import pytest
 import structlog.testing
 import trio
 
+from colony.cel.budget import meter
+from colony.model.address import ROOT
+from colony.model.edge import Edge
 from colony.model.json import MAX_CONTAINERS, MAX_VALUES, TooManyContainers, loads
+from colony.model.topology import Topology
+from colony.mutation.graph import Graph
 from colony.routing import router
 from colony.runtime.admin import wal
 from colony.runtime.admin.retention import trim
@@ -50,6 +55,13 @@ async def test_costly_edges_share_one_budget_for_an_emission_and_one_for_a_batch
         refused = await http.post("/messages", content=lines, headers=headers)
         assert (refused.status_code, refused.json()["error"]) == (413, "too_many_lines")
         assert len(await codes(colony)) == 1
+
+
+def test_adding_edges_beside_many_standing_ones_looks_at_those_once():
+    edges = [Edge(str(n), ROOT, ROOT, f"hop.n == {n}") for n in range(200)]
+    graph, before = Graph(Topology().changed(add_edges=edges[:100])), meter.spent
+    assert [graph.add_edge(each) for each in edges[100:]] == edges[100:]
+    assert 100 <= meter.spent - before < 200
 
 
 def test_brackets_count_only_outside_strings():
