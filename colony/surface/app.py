@@ -35,7 +35,7 @@ from colony.surface.exchange import (
     turn_away,
 )
 from colony.surface.routes import Call, Reply, Route, Service
-from colony.toolkit.asgi import HTML, GuardedApp, error_page
+from colony.toolkit.asgi import HTML, RESERVED_MOUNTS, GuardedApp, error_page
 
 # Each has `routes`.
 MODULES = (
@@ -103,6 +103,9 @@ class App:
         try:
             if mounted:
                 await self._serve_mount(mounted, headers, scope, receive, send)
+            elif first not in RESERVED_MOUNTS and colony.supervisors.is_starting(first):
+                # A client takes 404 or 401 for final, and tries again after this.
+                raise Refused(503, UNAVAILABLE, "the cell that serves this path is starting")
             else:
                 await self._serve(headers, scope, receive, send)
         except Refused as refusal:

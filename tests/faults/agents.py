@@ -21,6 +21,7 @@ import re
 from collections import Counter, defaultdict
 from functools import partial
 
+from colony.surface.errors import UNAVAILABLE
 from tests.faults.killing import Trial, main
 from tests.support.openai_server import calls, openai_server_thread
 from tests.support.trees import cell, edge, hive, write_tree
@@ -142,6 +143,8 @@ class Agents(Trial):
             },
             headers={"x-conversation-id": f"c{chat}", "idempotency-key": str(number)},
         )
+        if response.status_code == 503 and response.json()["error"] == UNAVAILABLE:
+            return self.ask(chat, number)  # The chat is still starting.
         if streamed and response.is_success:
             data = re.findall(r"(?m)^data: (.*)", response.text)
             if data[-1:] != ["[DONE]"]:

@@ -5,11 +5,14 @@ import trio
 import trio.testing
 from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_url
 
-from colony.cell import Lifetime, Mount
+from colony.cell import Cell, Lifetime, Mount
+from colony.runtime.core import mounts
 from colony.runtime.core.feed import Event
 from colony.surface.exchange import BODY_SECONDS
 from colony.surface.server import GRACE_SECONDS, HEAD_SECONDS
-from tests.support.colony import PATIENCE
+from tests.support.colony import PATIENCE, NoParams, boot_cell
+from tests.support.daemon import serve
+from tests.support.trees import cell
 from tests.surface.served import get, paths, served, settle
 
 HEAD = b"%s HTTP/1.1\r\nHost: localhost\r\n%s\r\n"
@@ -168,3 +171,26 @@ async def test_watcher_that_never_reads_does_not_hold_up_the_shutdown(tmp_path, 
         assert paths((await settle(http))["trace"]) == ["/echo", "/sink"]
         mock_clock.rate = GRACE_SECONDS * 10
     assert len(await read_to_end(stream)) < 5000 * 3000
+
+
+async def test_request_for_a_mount_that_is_slow_to_start_is_told_to_try_again(
+    tmp_path, monkeypatch
+):
+    class Slow(Cell):
+        params_class = NoParams
+        lifetime = Lifetime.LONG_RUNNING
+
+        async def run(self, *, task_status):
+            await trio.sleep_forever()
+
+        async def handle(self, delivery):
+            return []
+
+    monkeypatch.setattr(mounts, "START_SECONDS", 0)
+    config, settings = cell("slow", {"mount": "page"}), {"shutdown_drain_timeout_ms": 1}
+    async with (
+        boot_cell(tmp_path, config, settings, cell_types={"slow": Slow}) as colony,
+        serve(colony) as http,
+    ):
+        assert (await http.get("/page/")).status_code == 503
+        assert (await http.get("/other/")).status_code == 404

@@ -116,7 +116,7 @@ class Supervisors:
 
     def is_starting(self, mount: str) -> bool:
         """Whether a cell that is not yet ready will serve under this name."""
-        starting = (s for s in self.by_id.values() if s.running and s.workers is None)
+        starting = (s for s in self.by_id.values() if (s.running or s.holds) and s.workers is None)
         return any(s.node.config.params.get("mount") == mount for s in starting)
 
     @property
