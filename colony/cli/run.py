@@ -76,7 +76,7 @@ class Host:
     def open(self, options: Options) -> AbstractAsyncContextManager[Colony]:
         return open_colony(options)
 
-    def listening(self, url: str) -> None:
+    def listening(self, url: str, colony: Colony) -> None:
         pass
 
 
@@ -219,7 +219,7 @@ async def _open_surfaces(
 
         url = await stack.enter_async_context(serve_http(colony, door.listener, door.access))
         log.info("listening", url=url)
-        host.listening(url)
+        host.listening(url, colony)
         status = f"listening on {url}"
     return status
 

@@ -107,13 +107,17 @@ class _Server(run.Host):
                 _write_private(self.project / STATE / CLIENT, json.dumps(said))
         return address
 
-    def listening(self, url: str) -> None:
-        console = f"http://{self._tell_clients(url.removeprefix('http://'))}/ui/"
+    def listening(self, url: str, colony: Colony) -> None:
+        base = f"http://{self._tell_clients(url.removeprefix('http://'))}"
+        console = f"{base}/ui/"
         click.echo(f"Serving {self.project}{', and watching for saves' if self.watch else ''}.")
         # Under systemd, stdout is a log.
         if self._token and not (self.flags.token_file or "JOURNAL_STREAM" in os.environ):
             console += f"#token={self._token}"
         click.echo(f"Console: {console}")
+        for node in colony.topology.cells():
+            if node.type == "chat" and node.active:
+                click.echo(f"Chat: {base}/{node.config.params['mount']}/")
 
     @asynccontextmanager
     async def open(self, options: Options) -> AsyncIterator[Colony]:

@@ -92,6 +92,7 @@ def test_chat_streams_and_a_refund_outlives_kills_and_is_paid_once(tmp_path):
         with (shop / ".env").open("a") as file:
             file.write(f"BASE_URL={model.url}\nAPI_KEY=\n")
         with Served(shop) as daemon:
+            assert f"Chat: {daemon.url}/chat/" in daemon.stderr
             conversation = {"user": "terminal", "wait": 60}
             command = [*COLONY, "chat", "--conversation", "c"]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
