@@ -135,7 +135,7 @@ def test_turn_that_cannot_be_taken_or_fails_is_not_called_sent(desk, colony):
     item(desk, "/flaky").press("Enter")
     enter(field, "pay")
     expect(panel.locator(".notice.bad")).to_contain_text("It failed")
-    expect(panel).to_contain_text("no such account")
+    expect(panel.locator(".notice.bad")).to_contain_text("no such account")
 
     panel.locator(".notice").get_by_role("link", name="no_route").click()
     press(desk, "Run the input again")

@@ -1,14 +1,15 @@
 // The panel beside the graph, for the selected cell, hive or wire.
 
-import { get, may, post } from "../api.js";
+import { get, may, parse, post } from "../api.js";
 import { h, morph } from "../dom.js";
-import { count, headersOf, plain, stateOf } from "../format.js";
+import { clip, count, headersOf, lastWords, plain, stateOf } from "../format.js";
 import { icon } from "../icons.js";
 import { deliver, elsewhere, lastReply, undelivered, wordsOf } from "../sending.js";
 import { badge, button, edgeItem, facts, iconButton, link, linkButton, needs, notice, place, section, toast, traceLink, typeMark } from "../widgets.js";
 import { showActivity, showConfig, showOffers } from "./details.js";
 
 const MOST_EDGES = 100;
+const LONGEST_QUOTE = 600;
 const LIFE = { Awake: "awake", Asleep: "asleep", NotYetSpawned: "has not run yet" };
 
 /** Gives the panel, and the function that brings it up to date with a board. */
@@ -162,9 +163,12 @@ async function outcomeOf({ message_id: id, status, trace, dead_letters: letters 
   if (!letter) return say("good", reply ? "It was answered." : "It was handled.", words);
   const failure = (await get("colony/dead_letters", { id: letter.id })).dead_letters[0]?.failure;
   const dead = link("dead_letters", { id: letter.id }, h("code", letter.error_code));
+  const { message } = (await get(`colony/dead_letters/${letter.id}`)).dead_letter;
+  const unheard = letter.error_code === "no_route" && lastWords(message.body_kind === "blob" ? message.blob_body : parse(message.body_payload));
+  const said = words || (unheard && h("p", clip(unheard, LONGEST_QUOTE)));
   const instead = failure?.error_code === "invalid_input" && elsewhere(target, board.graph);
-  if (failure) return say("bad", h("b", `It failed: ${failure.error_code}`), " at ", place(failure.path), ". See the dead letter ", dead, ".", instead);
-  return say("warn", "It arrived, but a message from ", place(letter.sender_path), " then became the dead letter ", dead, ".", words);
+  if (failure) return say("bad", h("b", `It failed: ${failure.error_code}`), " at ", place(failure.path), ". See the dead letter ", dead, ".", said, instead);
+  return say("warn", "It arrived, but a message from ", place(letter.sender_path), " then became the dead letter ", dead, ".", said);
 }
 
 function edgeList(title, edges) {
