@@ -1,7 +1,7 @@
 """An agent's turn on Colony and its peers, in alternating rounds. Linux only.
 
 A turn is model, Python tool, model, in a stored conversation. The peers are installed under
-`.bench/` from `requirements.txt`. Exits 1 if an answer is wrong or a target is missed.
+`.bench/` from `requirements.txt`. Exits 1 if an answer is wrong or a full run misses a target.
 """
 
 import argparse
@@ -202,7 +202,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=[*ROWS])
     parser.add_argument("--peers", nargs="*", choices=SHORT_NAMES, default=[*SHORT_NAMES])
-    parser.add_argument("--quick", action="store_true", help="fewer rounds, and smaller work")
+    parser.add_argument("--quick", action="store_true", help="smaller work, which may miss targets")
     parser.add_argument("--rounds", type=int, help="of each row but the crowd")
     parser.add_argument("--crowd-rounds", type=int)
     parser.set_defaults(**QUICK_RUN if parser.parse_args().quick else FULL_RUN)
@@ -215,7 +215,7 @@ def main():
     targets = [target for row in options.rows for target in ROWS[row](options)]
     if targets:
         report.print_targets(targets)
-    return int(not all(target.met for target in targets))
+    return int(not (options.quick or all(target.met for target in targets)))
 
 
 if __name__ == "__main__":

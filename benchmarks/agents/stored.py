@@ -4,6 +4,10 @@ import hashlib
 import sqlite3
 from contextlib import closing
 
+import apsw
+
+from colony.storage import turn_search
+
 # Every table to which a turn adds a row for good.
 TABLES = {
     "colony.db": ("message_log", "turns"),
@@ -45,6 +49,10 @@ def multiply(root, count):
             for table in tables:
                 _copy(db, table, texts)
             db.commit()
+    # Or the daemon would index the copies while it is measured.
+    with closing(apsw.Connection(str(root / "colony.db"))) as db, db:
+        while turn_search.index_more(db, 2000):
+            pass
 
 
 def _first(path, query):

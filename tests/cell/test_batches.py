@@ -42,9 +42,9 @@ async def test_waiting_writes_share_a_commit_and_a_bad_one_fails_alone(connectio
 
     await write_all(range(20))
     assert len(commits) == 1
-    await write_all([20, -1, 21])
-    assert results == {n: n for n in range(22)} | {-1: "refused"}
-    assert stored(connection) == [*range(22)]
+    await write_all([*range(20, 40), -1, *range(40, 60)])
+    assert results == {n: n for n in range(60)} | {-1: "refused"}
+    assert stored(connection) == [*range(60)]
 
 
 @pytest.mark.parametrize("cancelled", [1, 2])
