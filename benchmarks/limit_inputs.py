@@ -319,7 +319,7 @@ def long_text(size):
 
 
 def headings(number):
-    return document(f"{number}.md", "".join(f"# Heading {n}\n" for n in range(number)))
+    return document(f"{number}.md", "".join(f"# Heading {n}\n" for n in range(1, number)))
 
 
 FOLDER = alone("knowledge", folder="files"), {"main/it/files/a.md": "a"}
