@@ -111,10 +111,8 @@ def probe(daemon, when):
 def hot_key():
     tools = cell("python", {"source": TOOL}, order_by="context.key")
     nodes = {"/": hive(edge(".", "./cell", call=True)), "/cell": tools}
-    # All keys share the mailbox's cap, which this backlog would fill by default.
-    settings = {"mailbox_overflow_cap_messages": 2 * WAITING}
     with TemporaryDirectory() as folder:
-        daemon = Daemon(write_tree(Path(folder), nodes, settings)).start()
+        daemon = Daemon(write_tree(Path(folder), nodes)).start()
         try:
             probe(daemon, "to warm up")
             alone = probe(daemon, "alone")

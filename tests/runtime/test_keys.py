@@ -126,6 +126,19 @@ async def test_a_hot_key_whose_backlog_is_on_disk_delays_no_other_and_stays_in_o
         assert [text for text in started if text != "cold"] == hot
 
 
+async def test_a_hot_key_that_fills_the_mailbox_shuts_out_only_itself(tmp_path):
+    gates, started = {"hot": trio.Event()}, []
+    made, nodes = worker(gates, started, concurrency=2), tree(order_by="context.k", mailbox_size=2)
+    async with start(tmp_path, nodes, made, {"mailbox_overflow_cap_messages": 3}) as colony:
+        for _ in range(5):
+            await colony.post(says("hot"), context={"k": "hot"})
+            await until(lambda: started)
+        await colony.send(says("hot"), context={"k": "hot"})
+        assert (await colony.call(says("cold"), context={"k": "cold"})).text == "cold old"
+        assert [letter["error_code"] for letter in await colony.dead_letters()] == ["mailbox_full"]
+        gates["hot"].set()
+
+
 async def test_a_crash_costs_only_its_own_message(tmp_path):
     gates, started = {"slow": trio.Event()}, []
     made = worker(gates, started, concurrency=2, stateful=True)

@@ -114,7 +114,7 @@ class Dispatcher:
             mailbox = None
             if node.config.type != HIVE:
                 mailbox = mailboxes[node.id]
-                if refusal := mailbox.refusal():
+                if refusal := mailbox.refusal(message):
                     routed.hops.remove(arrival)
                     routed.dead.append(DeadLetter(refusal, message.sender, message))
                     continue

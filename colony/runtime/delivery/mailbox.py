@@ -93,17 +93,24 @@ class Mailbox:
     def taken(self) -> Mapping[int, QueuedDelivery]:
         return self._taken
 
-    def refusal(self) -> Cause | None:
-        """Why a new message cannot be queued, if it cannot."""
+    def refusal(self, message: Message) -> Cause | None:
+        """Why this new message cannot be queued, if it cannot."""
         if self.closed:
             return Cause.CELL_INACTIVE
-        overflow, settings = self.depth - self.capacity, self._settings
-        if overflow >= 0 and (
-            overflow >= settings.mailbox_overflow_cap_messages
-            or self.bytes >= settings.mailbox_overflow_cap_bytes
-        ):
-            return Cause.MAILBOX_FULL
-        return None
+        if self.depth < self.capacity or not self._is_past(caps=1):
+            return None
+        # One key's backlog must not shut the others out, so they have as much room again.
+        if self.order and not self._is_past(caps=2):
+            key, _ = self.order(message)
+            if key is not None and not self._keys().has_backlog(key):
+                return None
+        return Cause.MAILBOX_FULL
+
+    def _is_past(self, *, caps: int) -> bool:
+        return (
+            self.depth - self.capacity >= caps * self._settings.mailbox_overflow_cap_messages
+            or self.bytes >= caps * self._settings.mailbox_overflow_cap_bytes
+        )
 
     def count(self, deliveries: int, size: int) -> None:
         """Add to what is unfinished, or with negative numbers take from it."""

@@ -39,6 +39,9 @@ class Scheduler:
     def empty(self) -> bool:
         return not (self.ready or self._busy or self._held or self.waiting)
 
+    def has_backlog(self, key: int) -> bool:
+        return key in self._followers
+
     def add(self, seq: int, key: Key, *, barrier: bool = False) -> None:
         """Call in the order of arrival."""
         self._blocked.append((seq, key, barrier))
