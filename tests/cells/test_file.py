@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from cells.file import FileCell
-from colony.cell import CellError, Delivery, Invalid, Replay
+from colony.cell import CellError, Delivery, Invalid, Message, Replay
+from colony.model.address import ROOT
 from colony.toolkit.workspace import MAX_READ_BYTES, entry
 from tests.support.colony import boot_cell
 from tests.support.trees import cell, tool_call
@@ -135,7 +136,8 @@ def test_link_swapped_in_after_the_check_is_not_followed(base):
 
 def test_only_a_write_is_held_back_after_a_crash(base):
     file = FileCell(FileCell.parse({"base_path": str(base)}), None)
-    rules = [file.replay_for(Delivery(None, tool_call({"op": op}))) for op in ("read", "write")]
+    message = Message("id", "id", None, ROOT, ROOT, None, 1, {}, {}, None, 0)
+    rules = [file.replay_for(Delivery(message, tool_call({"op": op}))) for op in ("read", "write")]
     assert rules == [Replay.REPEAT, Replay.ASK]
 
 

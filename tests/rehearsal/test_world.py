@@ -17,6 +17,8 @@ from tests.support.openai_server import calls, openai_server
 from tests.support.trees import cell, edge, hive, says, write_tree
 
 SANDBOX = {"trust": "restricted", "filesystem": {"runtime": True}}
+# The live proxy must not poll again, since that would count as a request.
+ONE_LONG_POLL = {"long_poll_timeout_ms": 600_000}
 POSTS = """\
 import json, sys, urllib.request
 given = json.load(sys.stdin)
@@ -141,7 +143,7 @@ async def test_no_rehearsal_touches_the_world_or_the_live_data(tmp_path):
             "/": hive(*edges, edge("./support", "./proxy", "hop.route == 'answer'")),
             "/support": cell("agent", {"instructions": "old"}),
             "/model": cell("llm", model.params()),
-            "/proxy": cell("proxy", {"bot_token": "1:t", "base_url": url}),
+            "/proxy": cell("proxy", {"bot_token": "1:t", "base_url": url, **ONE_LONG_POLL}),
             **{f"/{name}": config for name, config in tools.items()},
         }
         root = write_tree(tmp_path / "outer", nodes)
