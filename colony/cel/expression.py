@@ -16,7 +16,9 @@ from colony.cel.shortcuts import Test, infallible_test
 from colony.cel.tree import Kind, Node
 from colony.cel.values import Frame, type_of
 
-_CACHED_EXPRESSIONS = 4096
+# A plan reads each condition several times, so all those of the largest diff should fit.
+_CACHED_SHORT, _CACHED_LONG = 24_000, 512
+_SHORT = 200  # characters
 _TOO_COSTLY = f"the expression costs more than {MAX_COST} steps: it loops or builds too much"
 _TOO_DEEP = "a value is nested too deeply"
 
@@ -40,9 +42,12 @@ class Expression:
     """The errors of the parts that fail whenever they are evaluated."""
 
 
-@lru_cache(maxsize=_CACHED_EXPRESSIONS)
 def compile_expression(text: str) -> Expression:
     """Raises `CelSyntaxError`. An unknown name or function fails only when it is evaluated."""
+    return (_short if len(text) <= _SHORT else _long)(text)
+
+
+def _compile(text: str) -> Expression:
     # Imported here, so that a process without expressions never loads the parser.
     from colony.cel.parser import parse
 
@@ -57,6 +62,9 @@ def compile_expression(text: str) -> Expression:
         reads=frozenset(reads(tree)),
         flaws=tuple(flaws(tree)),
     )
+
+
+_short, _long = lru_cache(_CACHED_SHORT)(_compile), lru_cache(_CACHED_LONG)(_compile)
 
 
 def _as_test(evaluate: Evaluate, size: int) -> Test:

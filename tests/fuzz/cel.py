@@ -3,7 +3,8 @@
 import json
 import random
 
-from colony.cel import CelError, CelSyntaxError, compile_expression
+from colony.cel import CelError, CelSyntaxError
+from colony.cel.expression import _compile
 from tests.cel.generators import FORMS, edge_condition, expression
 from tests.cel.test_differential import ERROR, ours, theirs
 from tests.fuzz.target import Target, encoded, text_of
@@ -15,7 +16,7 @@ HOP = {"i": 3, "d": 0.5, "b": True, "s": "a", "l": [1, 2.0], "m": {"k": 1}, "x":
 def check(data):
     text = text_of(data)
     try:
-        compiled = compile_expression.__wrapped__(text)
+        compiled = _compile(text)
     except CelSyntaxError as error:
         assert "column " in str(error) and "\n" not in str(error)
         return False

@@ -8,6 +8,7 @@ import pytest
 import structlog.testing
 import trio
 
+from colony.cel import compile_expression
 from colony.cel.budget import meter
 from colony.model.address import ROOT
 from colony.model.edge import Edge
@@ -62,6 +63,14 @@ def test_adding_edges_beside_many_standing_ones_looks_at_those_once():
     graph, before = Graph(Topology().changed(add_edges=edges[:100])), meter.spent
     assert [graph.add_edge(each) for each in edges[100:]] == edges[100:]
     assert 100 <= meter.spent - before < 200
+
+
+def test_long_expressions_do_not_push_short_ones_out_of_the_cache():
+    short, long = compile_expression("1 > 0"), compile_expression("1 > 0".ljust(300))
+    for spaces in range(600):
+        compile_expression("true".ljust(300 + spaces))
+    assert compile_expression("1 > 0") is short
+    assert compile_expression("1 > 0".ljust(300)) is not long
 
 
 def test_brackets_count_only_outside_strings():
