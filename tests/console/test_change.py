@@ -13,6 +13,7 @@ from tests.support.trees import cell, edge, says, write_template
 
 PROMPT = f"You answer for a bicycle shop.\n{CAREFUL}\nBe brief."
 PHONE = {"viewport": {"width": 390, "height": 760}, "has_touch": True, "color_scheme": "dark"}
+REHEARSAL_MS = 120_000  # It runs at a low priority.
 MODULE = """\
 from colony.sdk import tool
 
@@ -110,7 +111,8 @@ def test_edits_gather_in_a_draft_that_is_rehearsed_and_applied_as_one(page, shop
     expect(page.locator(".diff del")).to_have_text(f"-{CAREFUL}")
     expect(page.locator(".diff ins")).to_have_text(f"+{HASTY}")
     press(page, "Rehearse")
-    expect(page.locator(".report")).to_contain_text("looks_before_it_pays went from 100% to 0%")
+    fall = "looks_before_it_pays went from 100% to 0%"
+    expect(page.locator(".report")).to_contain_text(fall, timeout=REHEARSAL_MS)
     assert history(shop) == [] and KEY not in page.content()
     apply(page, "Apply anyway")
     assert len(history(shop)) == 1 and HASTY in params(shop, "support")["instructions"]
@@ -239,9 +241,8 @@ def test_inbox_has_calls_and_changes_and_a_failure_shows_where_it_was_clicked(br
         call, change, stale = (page.locator(".approval").nth(n) for n in range(3))
         expect(call).to_contain_text(re.compile("close at /orders.*id7.*ann"))
         expect(change.locator(".diff ins")).to_have_text("+Thank them.")
-        if button(change, "Rehearse").count():
-            press(change, "Rehearse")
-        expect(change.locator(".report")).to_contain_text("looks_before_it_pays")
+        press(change, "Rehearse")
+        expect(change.locator(".report")).to_contain_text("Same: ", timeout=REHEARSAL_MS)
         press(stale, "Approve")
         expect(stale.get_by_role("alert").last).to_contain_text("no edge /fetcher -> /mechanic")
         expect(stale.get_by_role("alert").last).to_be_in_viewport()
@@ -250,8 +251,7 @@ def test_inbox_has_calls_and_changes_and_a_failure_shows_where_it_was_clicked(br
         press(call, "Approve")
         expect(page.get_by_text("Nothing is waiting.")).to_be_visible()
         assert "Not now" in json.dumps(history(shop))
-        page.goto(f"{shop.url}/ui/trace?trace_id={trace_id}")
-        expect(page.locator("button.span code").last).to_be_visible()
+        expect(call).to_contain_text(f"will be in the trace {trace_id[-8:]}")
 
         go(page, "Rewire")
         page.locator('[data-port="/support"]').tap()

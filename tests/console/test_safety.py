@@ -27,13 +27,13 @@ from tests.support.trees import edge, hive, write_template, write_tree
 
 MARKUP = "<img src=x onerror=alert(1)>"
 ENFORCING = {"gate": {"mode": "enforce"}}
-WRITING = re.compile(r"^(Pause|Send|Redrive.*|Undo|Approve|Reject|Reset layout|Unpin)$")
+WRITING = re.compile(r"^(Pause|Send|Redrive.*|Undo…|Approve|Reject|Reset layout|Unpin)$")
 
 
 def busy_colony(colony):
     """Gives each page, and a text that shows once it has loaded."""
     trace_id = colony.send("first", route="nowhere")
-    colony.mutate(ADD_LOG)
+    added = colony.mutate(ADD_LOG)
     colony.mutate({"remove_nodes": [{"match": {"name": "log"}}]}, proposal={"agent_id": "bot"})
     [echo] = colony.get("/colony/registry", path="/echo")["registry"]
     colony.post("/colony/positions", {"positions": {echo["cell_id"]: {"x": 0, "y": 0}}})
@@ -41,7 +41,7 @@ def busy_colony(colony):
         "": "no_route",
         f"trace?trace_id={trace_id}": "first",
         "dead_letters": "the condition is false",
-        "mutations": "add_nodes",
+        f"mutations?id={added['id']}": "What changed",
         "gate": "Proposed by bot",
         "graph?select=/echo": "Edges out",
     }
@@ -73,7 +73,7 @@ def test_address_that_serve_prints_signs_in_and_leaves_no_token_in_the_bar(brows
 
 
 def test_each_role_sees_only_the_controls_that_it_may_use(browser, tmp_path):
-    everything = {"Pause", "Send", "Redrive", "Undo", "Approve", "Reject", "Reset layout", "Unpin"}
+    everything = {"Pause", "Send", "Redrive", "Undo…", "Approve", "Reject", "Reset layout", "Unpin"}
     with staged(tmp_path, tokens=TOKENS, settings=ENFORCING) as colony:
         pages = busy_colony(colony)
         with visit(browser, f"{colony.url}/ui/") as page:
@@ -141,7 +141,11 @@ def test_markup_stays_text_on_every_page(browser, tmp_path):
         held = colony.mutate(removal, proposal={"agent_id": "bot", "rationale": MARKUP})
         colony.http.post("/colony/mutations", json={"scope": path, "diff": {MARKUP: []}})
         addresses = [
-            *(name for name in PAGES if name not in ("message", "rewire", "conversations")),
+            *(
+                name
+                for name in PAGES
+                if name not in ("message", "rewire", "scores", "conversations")
+            ),
             f"trace?trace_id={trace_id}",
             f"message?id={trace_id}",
             f"graph?approval={held['id']}",

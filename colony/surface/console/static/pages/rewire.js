@@ -150,7 +150,9 @@ class Editor {
 
   #done() {
     if (!this.#form) return this.#plan();
-    if (this.#mayLeave()) this.#showReview();
+    if (!this.#mayLeave()) return;
+    this.#showReview();
+    this.#title.querySelector("h2").focus();
   }
 
   /** A field that holds no value yet is not in the draft, so leaving would lose it. */
