@@ -7,6 +7,8 @@ KILLS ?= 1000
 SEED ?= 1
 FUZZ_SECONDS ?= 1200
 BENCHMARKS := $(filter-out __init__ limit_inputs measuring recall,$(basename $(notdir $(wildcard benchmarks/*.py))))
+# A template's older versions are frozen, and the tests in a starter need no annotations.
+SCRIPTS = $(shell git ls-files 'templates/*.py' 'colony/cli/starters/*.py' ':!*@*' ':!*/test_*.py')
 
 .PHONY: run test lint format docs pins wheel bench bench-agents bench-all faults fuzz cluster test-model test-voice test-embed
 
@@ -20,7 +22,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --strict --explicit-package-bases --scripts-are-modules $$(git ls-files 'templates/*.py' 'colony/cli/starters/*.py')
+	$(BIN)/mypy --strict --explicit-package-bases --scripts-are-modules $(SCRIPTS)
 	$(BIN)/lint-imports
 	$(BIN)/python tools/check_import_cycles.py
 	$(BIN)/python tools/check_cell_imports.py cells examples/counter-cell
