@@ -42,7 +42,7 @@ def verdict_lines(outcome: Document) -> Iterator[str]:
         yield click.style(f"Rejected{place}: {outcome['error_code']}", fg="red")
         yield from (f"  {line}" for line in printable(outcome["details"]).splitlines())
         if outcome["error_code"] == "template_missing":
-            yield "  If it is new in the library, run: colony rescan"
+            yield "  If it is new, run: colony deploy (or, for a plain root: colony rescan)"
         applied = outcome.get("applied")
         yield f"The first {applied} stay committed." if applied else "Nothing has changed."
     if drift := outcome.get("deploy", {}).get("drift"):
