@@ -7,6 +7,9 @@ exact for normal data. Scores are not normal, so two corrections come first. The
 the samples is the root of the binomial likelihood ratio, which holds up where failures are rare.
 And it is scaled down by Rao and Scott's design effect, where turns of a conversation go together.
 
+That caution costs power. So it gets half of the level, and an ordinary one-sided test at the last
+look gets the other half.
+
 Errors are scores too: a message that did not fail has the score 1.
 """
 
@@ -72,22 +75,24 @@ class Sample:
         return min(max(scatter / (self.count * mean * (1 - mean)), 1.0), size)
 
 
-def has_fallen(before: Sample, after: Sample, *, tests: int = 1) -> bool:
-    """Ask as often as `after` grows. `tests` counts the checks, and errors, under one watch."""
-    return evidence(before, after) >= math.log(tests / LEVEL)
+def has_fallen(before: Sample, after: Sample, *, tests: int = 1, last: bool = False) -> bool:
+    """Ask as often as `after` grows, and once with `last`, at an end that was set beforehand.
 
-
-def evidence(before: Sample, after: Sample) -> float:
-    """The logarithm of the likelihood ratio for a fall. 0 where the mean has not fallen."""
+    `tests` counts the checks, and errors, under one watch.
+    """
     if not (before.count and after.count) or after.mean >= before.mean:
-        return 0.0
+        return False
     pooled = (before.total + after.total) / (before.count + after.count)
     old, new = (side.count / side.design_effect(pooled) for side in (before, after))
     pooled = (old * before.mean + new * after.mean) / (old + new)
     distance = old * _divergence(before.mean, pooled) + new * _divergence(after.mean, pooled)
+    z, level = math.sqrt(max(2 * distance, 0)), LEVEL / 2 / tests
+    if last and NormalDist().cdf(-z) <= level:
+        return True
     weight = _PRIOR_VARIANCE * old * new / (old + new)
-    z = math.sqrt(max(2 * distance, 0) * weight / (1 + weight))
-    return z * z / 2 + math.log(2 * NormalDist().cdf(z)) - math.log1p(weight) / 2
+    z *= math.sqrt(weight / (1 + weight))
+    evidence = z * z / 2 + math.log(2 * NormalDist().cdf(z)) - math.log1p(weight) / 2
+    return evidence >= -math.log(level)
 
 
 def _divergence(p: float, q: float) -> float:

@@ -72,8 +72,9 @@ def test_a_watch_that_keeps_looking_seldom_fails_a_harmless_change(length):
     assert shares(100, watch, 0.9, 0.9, length=length, checks=1, looks=40)[True] <= 0.05
 
 
-def test_a_watch_catches_a_fall_from_90_to_70_percent_within_200_turns():
-    assert shares(60, watch, 0.9, 0.7)[True] >= 0.9
+@pytest.mark.parametrize("length", [1, 5])
+def test_a_watch_catches_a_fall_from_90_to_70_percent_within_200_turns(length):
+    assert shares(60, watch, 0.9, 0.7, length=length)[True] >= 0.9
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.3])

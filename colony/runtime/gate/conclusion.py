@@ -10,17 +10,17 @@ from colony.runtime.gate.cases import Status, Tally
 from colony.runtime.gate.evidence import Reading
 
 
-def harm(reading: Reading, least: int) -> str | None:
+def harm(reading: Reading, least: int, *, last: bool = False) -> str | None:
     """What has got worse by more than chance explains. `least` is `watch_min_messages`."""
     if reading.evidence.during.messages < least:
         return None
     errors = _errors(reading)
     tests = len(errors) + len(reading.scores)
     for was, now in errors:
-        if has_fallen(_sample(was), _sample(now), tests=tests):
+        if has_fallen(_sample(was), _sample(now), tests=tests, last=last):
             return _rates(was, now)
     for name, (before, during) in reading.scores.items():
-        if has_fallen(before, during, tests=tests):
+        if has_fallen(before, during, tests=tests, last=last):
             return _moved(name, before, during)
     return None
 
@@ -30,7 +30,7 @@ def conclude(reading: Reading, least: int, *, rehearsed_better: bool = False) ->
     seen, errors, least = reading.evidence, _errors(reading), max(least, 1)
     if max(seen.during.messages, seen.crashes) < least:
         return "inconclusive", f"{seen.during.messages} messages passed, and it takes {least}"
-    if found := harm(reading, least):
+    if found := harm(reading, least, last=True):
         return "failure", found
     # A quiet or a new place has too little of a past for any test, and may be plainly broken.
     for was, now in errors:
