@@ -60,6 +60,7 @@ MAY = {
     "POST /colony/conversations/erase": ("operator",),
     "POST /colony/deploy": ("operator", "agent"),
     "POST /colony/rehearsals": ("operator", "agent"),
+    "POST /colony/workshop/<tool>": ("operator", "agent"),
     "POST /colony/rehearsals/<id>/cancel": ("operator", "agent"),
     "GET /colony/rehearsals": ROLES,
     "GET /colony/rehearsals/<id>": ROLES,
