@@ -218,8 +218,8 @@ async def _open_surfaces(
         from colony.surface.server import serve_http
 
         url = await stack.enter_async_context(serve_http(colony, door.listener, door.access))
-        log.info("listening", url=url)
         host.listening(url, colony)
+        log.info("listening", url=url)  # Whoever waits for this line can now find the token.
         status = f"listening on {url}"
     return status
 
