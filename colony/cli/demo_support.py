@@ -49,7 +49,10 @@ def _customers_chat(client: Client) -> None:
         _show_turn(client, name, question)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda turn: _ask(client, *turn), islice(_traffic("early"), CUSTOMERS - 2)))
-    (version,) = client.get("/colony/scores")["versions"]
+    for _ in _polls("checks.py did not score every turn"):
+        (version,) = client.get("/colony/scores")["versions"]
+        if version["checks"].get(CHECK, {}).get("turns") == version["turns"]:
+            break
     _say(f"{counted(version['turns'], 'turn')} so far. {CHECK} passes in {_share(version)}.")
 
 
@@ -59,14 +62,19 @@ def _approve_refund(client: Client) -> None:
     _say(f"still waiting: {whole(held['tool'])} {whole(held['arguments'])}")
     _command(f"colony approve {held['id']}")
     client.post(f"/colony/approvals/{held['id']}", {"decision": "approve"})
-    give_up_at = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < give_up_at:
+    for _ in _polls("the customer was not told of the refund"):
         last = client.get("/colony/conversations/turns", channel=held["channel"])["turns"][-1]
         if last["late"]:
             _say(f"agent: {whole(last['answer'])}")
             return
+
+
+def _polls(otherwise: str) -> Iterator[None]:
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < give_up_at:
+        yield
         time.sleep(0.05)
-    raise _failure("the customer was not told of the refund")
+    raise _failure(otherwise)
 
 
 def _rehearse(client: Client, project: Path, sentence: str, expected: str) -> None:
@@ -136,8 +144,6 @@ def _show_turn(client: Client, user: str, text: str) -> None:
 
 
 def _share(version: Document) -> str:
-    if CHECK not in version["checks"]:
-        raise _failure("checks.py gave no scores")
     return f"{version['checks'][CHECK]['mean']:.0%}"
 
 
