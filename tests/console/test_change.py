@@ -50,7 +50,7 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(browser, shop):
-    with console(browser, shop.url, "rewire") as page:
+    with console(browser, shop.url, "graph") as page:
         yield page
 
 
@@ -93,7 +93,8 @@ def apply(page, name="Apply"):
 
 
 def test_edits_gather_in_a_draft_that_is_rehearsed_and_applied_as_one(page, shop):
-    select(page, "/support")
+    item(page, "/support").click()
+    page.get_by_role("link", name="Edit", exact=True).click()
     field(page, "instructions").fill(PROMPT.replace(CAREFUL, HASTY))
     select(page, "/model")
     expect(field(page, "api_key")).to_have_value("${KEY}")

@@ -42,7 +42,7 @@ def discreet(make_plan: Planner, document: Json, *, applied: bool) -> Planner:
         names = facts.env.keys() if spells_tokens(document) else named(document)
         if not (secret := {name for name in names if facts.env.get(name)}):
             return make_plan(topology, facts)
-        # A plan shows no params, and those may be valid only with the real value.
+        # A plan shows the tokens in params, and those may be valid only with the real value.
         hidden = set() if applied else _wired(document, facts)
         planned = make_plan(topology, _without(facts, hidden))
         if isinstance(planned, Plan) or hidden == secret:

@@ -29,7 +29,6 @@ _VERDICT = shape(mutation=_OUTCOME, manifest=_OUTCOME)
 _STATUS = {"committed": 200, "valid": 200, "unchanged": 200, "held": 202, "rejected": 422}
 _REJECTED = {422: "Rejected: the verdict has `error_code`, `details` and `violations`."}
 _HELD = {202: "The gate holds it for a person."}
-_FILES = ("file", "template")
 
 routes = Routes()
 
@@ -109,13 +108,14 @@ async def list_mutations(call: Call) -> Answer:
     "/colony/mutations/<id>", READERS, reply=having(mutation=having(id=STRING, plan=maybe(OBJECT)))
 )
 async def show_mutation(call: Call) -> Answer:
-    """One mutation, with the plan that was committed. Only an operator is shown lines of files."""
+    """One mutation, with its committed plan. Only an operator sees into files and deploys."""
     found = await call.colony.queries.read(partial(history.entry, mutation_id=call.path["id"]))
     if found is None:
         raise Refused(404, "not_found", "no mutation has this id")
     if (plan := found["plan"]) and call.caller.role is not Role.OPERATOR:
-        for entries in (plan["edits"], plan.get("deploy", {}).get("changes", [])):
-            entries[:] = [named_only(e) if e["kind"] in _FILES else e for e in entries]
+        plan["edits"] = [named_only(e) if e["kind"] == "file" else e for e in plan["edits"]]
+        if deploy := plan.get("deploy"):
+            deploy["changes"] = list(map(named_only, deploy["changes"]))
     return {"mutation": found}
 
 

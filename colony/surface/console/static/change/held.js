@@ -76,8 +76,9 @@ function ofMutation(held, rehearsal) {
     "Held for": gate.reason,
     Trust: `${gate.trust.toFixed(2)}, ${gate.role}`,
   });
+  const others = gate.findings.filter(({ code }) => code !== "rehearsal");
   const submitted = disclosure("As submitted", json(withoutSecrets(held.mutation)));
   const onGraph = h("div.actions", linkButton("graph", { approval: id }, "Show on the graph"));
   const sides = h("div.columns.sides", h("div.stack", showPlan(held.plan, "What it changes"), submitted, onGraph), section("Rehearsal", rehearsal));
-  return [h("h2", `Proposed by ${held.agent}`), [about, gate.findings.length > 0 && findings(gate), sides]];
+  return [h("h2", `Proposed by ${held.agent}`), [about, others.length > 0 && findings({ findings: others }), sides]];
 }

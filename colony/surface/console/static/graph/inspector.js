@@ -21,7 +21,7 @@ export function inspector(page, openChat) {
 
   // A link to another node of this graph selects it, which keeps the view.
   page.element.addEventListener("click", (event) => {
-    const path = new URLSearchParams(event.target.closest("a")?.search).get("select");
+    const path = new URLSearchParams(event.target.closest("a[href^='./graph']")?.search).get("select");
     if (!board?.tree.items.has(path) || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     event.stopPropagation();
