@@ -102,3 +102,11 @@ async def test_old_value_of_a_param_that_its_type_calls_secret_is_not_shown(tmp_
         plan = await post(http, "/colony/plan", retune("model", base_url="http://new.example"))
         [edit] = plan["plan"]["edits"]
         assert (edit["old"], edit["new"]) == ("[hidden]", "http://new.example")
+
+
+async def test_operator_who_names_an_agent_gets_that_agents_rehearsal(tmp_path):
+    change = retune("echo", rounds=4) | {"proposal": {"agent_id": "bot"}}
+    async with served(tmp_path) as (_, http):
+        started = (await http.post("/colony/rehearsals", json=change)).json()["rehearsal"]
+        await post(http, f"/colony/rehearsals/{started['id']}/cancel")
+        assert started["author"] == "bot"
