@@ -68,6 +68,7 @@ TYPES = {
         {"endpoint": "https://search.example"},
         "max_results max_bytes max_concurrency external_timeout_ms",
     ),
+    "workshop": ({}, ""),
 }
 
 
