@@ -352,6 +352,8 @@ class Router:
         edges = exits.plain
         if not (message.calls or exits.has_calls):
             fired = edges.fire(context, hop, routed.faults)
+            if len(fired) == 1 and not fired[0].edge.delay_ms:  # as in most transits
+                return [self._step(address, fired[0], message, message.id, ())]
             return self._cross(address, fired, message, message.id, routed) if fired else None
         steps: list[Message] = []
         sender, own = Address(message.sender), self._call_of(hive, message)
@@ -377,7 +379,7 @@ class Router:
         return steps + self._cross(address, fired, message, message.id, routed, copies=taken)
 
     def _follow(self, steps: list[Message], routed: Routed) -> Routed:
-        nodes = self.topology.nodes
+        nodes, arrive = self.topology.nodes, routed.hops.append
         for message in steps:  # grows as hives pass the message on
             if len(steps) > MAX_STEPS:
                 self.steps += len(steps)
@@ -392,7 +394,7 @@ class Router:
             fields: list[Any] = [*message]
             fields[_TTL] -= 1
             message = _new(Message, fields)
-            routed.hops.append((message, node))
+            arrive((message, node))
             if node.config.type != HIVE:
                 continue
             if (branches := self._through(node, message, routed)) is not None:

@@ -21,13 +21,15 @@ def encoded_headers(routed: Routed) -> list[str] | None:
     if routed.dead or routed.delayed or routed.for_slots:
         messages += [dead.message for dead in routed.dead] + routed.for_slots
         messages += [message for message, _ in routed.delayed]
-    found, total, encoded, context, hop = [], 0, "", None, None
+    found, total, size, encoded, context, hop = [], 0, 0, "", None, None
     for message in messages:
         if message.hop is not hop or message.context is not context:
             context, hop, encoded = message.context, message.hop, mail.headers_json(message)
+            size = len(encoded)
         found.append(encoded)
-        total += len(encoded) + (0 if message.body.blob_id else message.body.size)
-        if len(encoded) > MAX_HEADER_BYTES or total > MAX_EMISSION_BYTES:
+        body = message.body
+        total += size if body.blob_id else size + body.size
+        if size > MAX_HEADER_BYTES or total > MAX_EMISSION_BYTES:
             return None
     return found
 

@@ -263,6 +263,9 @@ class Handler:
     ) -> None:
         """All are routed at one instant, so their number and their steps are bounded."""
         route, router = self.context.route, self._dispatcher.router
+        if len(said) == 1:  # The router's own limits are the tighter ones.
+            route(transaction, said[0], item.message, direct=direct)
+            return
         if len(said) > MAX_EMISSIONS:
             detail = f"one message may cause {MAX_EMISSIONS} emissions; all {len(said)} are dropped"
             route(transaction, said[0], item.message, fault=(Cause.FAN_OUT_EXCEEDED, detail))

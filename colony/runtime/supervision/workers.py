@@ -72,8 +72,9 @@ class Workers:
     def _may_start(self) -> bool:
         """Messages that an earlier instance is finishing count towards the limit."""
         mailbox = self._mailbox
-        room = mailbox.running < self._handler.cell.concurrency
-        return room and not self.leaving and mailbox.has_mail and self._owner.may_take_mail
+        if self.leaving or not mailbox.has_mail:
+            return False
+        return mailbox.running < self.cell.concurrency and self._owner.may_take_mail
 
     def notify(self) -> None:
         if not self._may_start:
