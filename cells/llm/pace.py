@@ -20,7 +20,8 @@ class Pace:
     def __init__(
         self, now: Callable[[], float], sleep_until: Callable[[float], Awaitable[None]]
     ) -> None:
-        self._now, self._sleep_until = now, sleep_until
+        self._clock, self._sleep_until = now, sleep_until
+        self._lag = 0.0  # The real time that has been waited while the clock stood still.
         self._line = trio.Lock()
         self._next = self._paused_until = self._gap = 0.0
 
@@ -33,7 +34,7 @@ class Pace:
             return
         async with self._line:
             while self.holds_back:
-                await self._sleep_until(max(self._next, self._paused_until))
+                await self._pause_until(max(self._next, self._paused_until))
             self._next = self._now() + max(self._gap, 60 / per_minute if per_minute else 0)
 
     def answered(self) -> None:
@@ -45,3 +46,12 @@ class Pace:
             self._gap = min(max(2 * self._gap, _FIRST_GAP), _WIDEST_GAP)
         pause = _USUAL_PAUSE if asked_ms is None else min(asked_ms / 1000, _LONGEST_PAUSE)
         self._paused_until = max(self._paused_until, now + pause)
+
+    def _now(self) -> float:
+        return self._clock() + self._lag
+
+    async def _pause_until(self, moment: float) -> None:
+        """A test's clock stands still and the provider's does not, so either one ends the pause."""
+        with trio.move_on_after(max(0, moment - self._now())):
+            await self._sleep_until(moment - self._lag)
+        self._lag += max(0, moment - self._now())

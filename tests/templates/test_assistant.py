@@ -146,7 +146,6 @@ def test_one_429_gives_the_answer_a_second_later(colony, model):
     ask(colony, "Hello?").none(to="/done")
     colony.advance(0.9).none(to="/done")
     assert colony.advance(0.3).one(to="/done").matches(route="answer", text="Here.")
-    colony.restart()  # The cell now spaces its requests, on a clock that stands still.
 
 
 def within(limit, *replies):
