@@ -123,6 +123,12 @@ def is_call(hop: JsonObject) -> bool:
     return "model" in hop or "cost" in hop or "tokens_prompt" in hop
 
 
+def without_repeats(hop: JsonObject, earlier: JsonObject) -> JsonObject:
+    """`hop` without the usage that it only passes on from `earlier`, where that is counted."""
+    repeated = {key for key in ("model", *_SUMS) if key in earlier and hop.get(key) == earlier[key]}
+    return {key: value for key, value in hop.items() if key not in repeated} if repeated else hop
+
+
 def _new_group() -> JsonObject:
     return dict.fromkeys(("calls", *_SUMS, *_SAMPLES.values()), 0)
 

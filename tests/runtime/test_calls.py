@@ -1,10 +1,13 @@
 """Call edges: what comes of a message returns to its sender."""
 
+from functools import partial
+
 import pytest
 import trio
 
 from colony.cell import Emission, Replay, pending, result_turn, tool_request
 from colony.routing.router import MAX_CALL_DEPTH
+from colony.storage import usage
 from tests.runtime.calling import (
     answer,
     ask,
@@ -179,6 +182,39 @@ async def test_a_tool_call_takes_only_the_edge_that_offers_it(tmp_path):
         assert seen["z"] == ["x", "y", "w"]
         assert (await colony.call(says("z"), "/front", context={"vip": True})).text == "/c heard {}"
         assert seen["z"] == ["x", "y", "w", "z"]
+
+
+async def test_a_model_call_through_a_guard_is_in_the_ledger_once(tmp_path):
+    used = {"model": "m", "tokens_prompt": 7, "cost": 0.5, "latency_ms": 30}
+
+    async def caller(cell, delivery):
+        reply = await cell.context.call(delivery, "one", ask("hi", route="model"))
+        return [answer(str(reply.message.hop["cost"]), shown=1)]
+
+    async def guard(cell, delivery):
+        return [Emission({}, delivery.body)]
+
+    async def model(cell, delivery):
+        return [answer("hello", **used)]
+
+    nodes = tree(
+        call("./front", "./guard"),
+        call("./guard", "./model"),
+        guard=node("guard", offers={"passes": True}),
+        model=node("model", offers={"model": True}),
+    )
+    kinds = types(front=kind(caller), guard=kind(guard), model=kind(model))
+    async with start(tmp_path, nodes, kinds) as colony:
+        heard = await colony.call(says("hi"), "/front")
+        summed = partial(usage.trace_usage, trace_id=heard.message.trace_id)
+        total = await colony.runtime.services.journal.write(summed)
+    assert heard.text == "0.5"  # The caller still learns what the call cost.
+    assert [total[key] for key in ("calls", "tokens_prompt", "cost", "latency_ms")] == [
+        1,
+        7,
+        0.5,
+        30,
+    ]
 
 
 MOVE = {"move_nodes": [{"match": {"name": "front"}, "to": "moved"}]}

@@ -78,10 +78,23 @@ class Dispatcher:
         """`refusable`: someone awaits `commit`, and would rather hear of a full disk than wait."""
         return Transaction(self._outputs, refusable)
 
-    def emit(self, transaction: Transaction, cell_id: str, emission: Message) -> None:
-        """Route a cell's emission over its out-edges, after any that it emitted before."""
+    def emit(
+        self,
+        transaction: Transaction,
+        cell_id: str,
+        emission: Message,
+        passed: Message | None = None,
+    ) -> None:
+        """Route a cell's emission over its out-edges, after any that it emitted before.
+
+        `passed` is the answer that it passes on. The receivers see its usage, and the ledger, which
+        has counted that already, does not.
+        """
         if not self.requests.hold(transaction, cell_id, "emission", emission):
-            self.record(transaction, self.router.emit(emission), cell_id)
+            routed = self.router.emit(emission)
+            if passed and (own := routed.emitted):
+                routed.emitted = own._replace(hop=usage.without_repeats(own.hop, passed.hop))
+            self.record(transaction, routed, cell_id)
 
     def reply(self, transaction: Transaction, cell_id: str, message: Message) -> None:
         """Like `emit`, but straight to the message's target."""

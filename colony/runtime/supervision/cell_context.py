@@ -156,8 +156,9 @@ class Context:
         dispatcher = self._dispatcher
         address, exits = self._place() if self.last_exits else (self.address, None)
         hop, value, target = emission
+        passed = None
         if cause and cause.calls and dispatcher.router.offers_of(self.node).passes:
-            hop = cause.hop | hop
+            hop, passed = cause.hop | hop, cause if cause.answers else None
         try:
             body = Body.of(value) if is_storable(hop) else None
         except TypeError:
@@ -202,7 +203,7 @@ class Context:
             dispatcher.record(transaction, routed, self.id)
             return bool(routed.calls)
         else:
-            dispatcher.emit(transaction, self.id, message)
+            dispatcher.emit(transaction, self.id, message, passed)
         return False
 
     async def emit(
