@@ -57,7 +57,7 @@ def compile_tree(tree: Node, variables: tuple[str, ...] = ()) -> Evaluate:
         case Kind.FUNCTION | Kind.METHOD:
             return _call(tree.value, tree.kind is Kind.METHOD, operands)
         case _:
-            return _Failure("there are no message types. Quote the keys to write a map")
+            return _Raising("there are no message types. Quote the keys to write a map")
 
 
 def flaws(tree: Node, variables: tuple[str, ...] = ()) -> Iterator[str]:
@@ -66,7 +66,7 @@ def flaws(tree: Node, variables: tuple[str, ...] = ()) -> Iterator[str]:
         return
     if tree.kind in (Kind.NAME, Kind.FUNCTION, Kind.METHOD, Kind.MESSAGE):
         alone = compile_tree(tree._replace(operands=()), variables)
-        if isinstance(alone, _Failure):
+        if isinstance(alone, _Raising):
             yield alone.message
     for position, operand in enumerate(tree.operands):
         in_body = tree.kind is Kind.MACRO and position > 0
@@ -78,7 +78,7 @@ def _constant(value: Value) -> Evaluate:
 
 
 @frozen
-class _Failure:
+class _Raising:
     message: str
 
     def __call__(self, context: Headers, hop: Headers, frame: Frame) -> Value:
@@ -126,7 +126,7 @@ def _name(name: str, variables: tuple[str, ...]) -> Evaluate:
         return lambda context, hop, frame: hop
     if name in _TYPES_BY_NAME:
         return _constant(_TYPES_BY_NAME[name])
-    return _Failure(f"unknown name '{name}'. An expression sees 'context' and 'hop'")
+    return _Raising(f"unknown name '{name}'. An expression sees 'context' and 'hop'")
 
 
 def _select(source: Evaluate, field: str) -> Evaluate:
@@ -222,7 +222,7 @@ def _call(name: str, is_method: bool, arguments: list[Evaluate]) -> Evaluate:
     table = METHODS if is_method else FUNCTIONS
     if name not in table:
         hint = "".join(f". Did you mean '{near}'?" for near in get_close_matches(name, table, 1))
-        return _Failure(f"unknown {'method' if is_method else 'function'} '{name}'{hint}")
+        return _Raising(f"unknown {'method' if is_method else 'function'} '{name}'{hint}")
     function = table[name]
     return lambda context, hop, frame: function(
         [argument(context, hop, frame) for argument in arguments], frame

@@ -9,7 +9,6 @@ from colony.cell.bodies import (
     last_assistant_text,
     result_turn,
     text_turn,
-    turns,
 )
 from colony.cell.calls import Erasure, conversation, pending, tool_request
 from colony.cell.context import Blob, Budget, CellContext, Mount
@@ -29,6 +28,7 @@ from colony.model.redaction import redact, secrets_in
 from colony.model.retry import Retry
 from colony.model.structure import Invalid, structure, suggestion
 from colony.model.truncation import DEFAULT_MAX_BYTES, truncate
+from colony.model.turns import turns
 
 __all__ = [
     "DEFAULT_MAX_BYTES",

@@ -5,6 +5,7 @@ import time
 import orjson
 
 from colony.model.json import JsonObject, loads
+from colony.model.turns import turns
 
 
 class CellError(Exception):
@@ -24,14 +25,6 @@ class Stopwatch:
     @property
     def ms(self) -> int:
         return int((time.monotonic() - self._start) * 1000)
-
-
-def turns(body: JsonObject, kind: str | None = None) -> list[JsonObject]:
-    """The turns of a body, or those of one `type`. What is no turn is passed over."""
-    found = body.get("messages")
-    if not isinstance(found, list):
-        return []
-    return [t for t in found if isinstance(t, dict) and (kind is None or t.get("type") == kind)]
 
 
 def arguments(call: JsonObject) -> JsonObject:

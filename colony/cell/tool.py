@@ -7,7 +7,7 @@ from typing import ClassVar, TypeVar
 from attrs import field, frozen
 
 from colony.cell.base import Cell
-from colony.cell.bodies import CellError, Stopwatch, arguments, result_turn, turns
+from colony.cell.bodies import CellError, Stopwatch, arguments, result_turn
 from colony.cell.delivery import Delivery
 from colony.cell.tool_spec import ToolSpec
 from colony.model.address import Address
@@ -15,6 +15,7 @@ from colony.model.json import JsonObject
 from colony.model.message import Emission
 from colony.model.offers import Offers
 from colony.model.structure import Invalid
+from colony.model.turns import turns
 
 P = TypeVar("P")
 

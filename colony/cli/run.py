@@ -70,7 +70,7 @@ class _Door:
     access: Access
 
 
-class Host:
+class Hooks:
     """The two points at which `serve` takes part in a run."""
 
     def open(self, options: Options) -> AbstractAsyncContextManager[Colony]:
@@ -80,11 +80,11 @@ class Host:
         pass
 
 
-def run(flags: Flags, host: Host | None = None) -> int:
+def run(flags: Flags, hooks: Hooks | None = None) -> int:
     """Returns the exit code."""
     try:
         with ungrouped():
-            return _run_colony(flags, host) if host else _choose_mode(flags)(flags)
+            return _run_colony(flags, hooks) if hooks else _choose_mode(flags)(flags)
     except _EXPLAINED as error:
         raise click.ClickException(str(error)) from None
 
@@ -113,7 +113,7 @@ def _choose_mode(flags: Flags) -> Callable[[Flags], int]:
     return modes[asked[0]][1]
 
 
-def _run_colony(flags: Flags, host: Host | None = None) -> int:
+def _run_colony(flags: Flags, hooks: Hooks | None = None) -> int:
     """All that can be refused is settled before the first cell starts."""
     if flags.stdio and (flags.daemon or flags.nats):
         raise click.UsageError("--stdio excludes --daemon and --nats.")
@@ -125,7 +125,7 @@ def _run_colony(flags: Flags, host: Host | None = None) -> int:
         door = None if flags.api is None else stack.enter_context(_open_door(flags, flags.api))
         stack.enter_context(_logging(flags, find_layout(flags.options).root))
         post = _find_post(flags)
-        return trio.run(_live, flags, host or Host(), door, post, document, notify_socket)
+        return trio.run(_live, flags, hooks or Hooks(), door, post, document, notify_socket)
 
 
 def _find_post(flags: Flags) -> NatsEndpoint | None:
@@ -145,7 +145,7 @@ def _options(flags: Flags, post: NatsEndpoint | None) -> Options:
 
 async def _live(
     flags: Flags,
-    host: Host,
+    hooks: Hooks,
     door: _Door | None,
     post: NatsEndpoint | None,
     document: JsonObject | None,
@@ -154,7 +154,7 @@ async def _live(
     stop, code = trio.Event(), 0
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with AsyncExitStack() as stack:
-            colony = await stack.enter_async_context(host.open(_options(flags, post)))
+            colony = await stack.enter_async_context(hooks.open(_options(flags, post)))
             cells = sum(1 for _ in colony.topology.cells())
             log.info(
                 "started", version=__version__, root=str(colony.services.layout.root), cells=cells
@@ -168,7 +168,7 @@ async def _live(
             )
             if flags.otel:
                 await stack.enter_async_context(_spans(colony))
-            status = await _open_surfaces(stack, colony, flags, host, door, post, stop)
+            status = await _open_surfaces(stack, colony, flags, hooks, door, post, stop)
             draining = trio.CancelScope()
             colony.services.tasks.spawn(_heed, signals, stop, draining)
             if document is not None:
@@ -192,7 +192,7 @@ async def _open_surfaces(
     stack: AsyncExitStack,
     colony: Colony,
     flags: Flags,
-    host: Host,
+    hooks: Hooks,
     door: _Door | None,
     post: NatsEndpoint | None,
     stop: trio.Event,
@@ -218,7 +218,7 @@ async def _open_surfaces(
         from colony.surface.server import serve_http
 
         url = await stack.enter_async_context(serve_http(colony, door.listener, door.access))
-        host.listening(url, colony)
+        hooks.listening(url, colony)
         log.info("listening", url=url)  # Whoever waits for this line can now find the token.
         status = f"listening on {url}"
     return status

@@ -55,7 +55,7 @@ def serve(project: Path, data: Path, given: dict[str, Any], *, watch: bool) -> i
 
 
 @define
-class _Server(run.Host):
+class _Server(run.Hooks):
     project: Path
     data: Path
     flags: Flags  # as given

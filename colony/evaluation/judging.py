@@ -4,8 +4,9 @@ import re
 
 from attrs import asdict, frozen
 
-from colony.evaluation.recording import Turn, parts
+from colony.evaluation.recording import Turn
 from colony.model.json import JsonObject, dumps
+from colony.model.turns import turns
 
 _INSTRUCTIONS = """\
 You judge one turn of a conversation between a user and an assistant. It is given as JSON, with \
@@ -50,7 +51,7 @@ class Judge:
         """Of the model's reply. Raises `NoScore`."""
         if code := hop.get("error_code"):
             raise NoScore(f"the judge's model {self.model} failed with {code}")
-        said = parts(body)
+        said = turns(body)
         if not (said and (word := _LAST_WORD.search(str(said[-1].get("text"))[-200:]))):
             raise NoScore(f"the judge's model {self.model} did not end in PASS, FAIL or SKIP")
         return _SCORES[word[1].upper()]

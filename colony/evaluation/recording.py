@@ -12,11 +12,11 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
-import orjson
 from attrs import evolve, field, frozen
 
 from colony.model.json import Json, JsonObject, dumps_sorted
 from colony.model.message import Emission
+from colony.model.turns import parsed, turns
 from colony.routing.offers import is_request
 
 # These differ from run to run, and say nothing about what is asked.
@@ -149,7 +149,7 @@ class Recording:
 
     @cached_property
     def turn(self) -> Turn:
-        said, last = parts(self.root.body), self._last_word
+        said, last = turns(self.root.body), self._last_word
         words = _last_words(said) or said[-1:]
         error = last and (last.hop.get("error_code") or (not self._is_heard(last) and last.death))
         return Turn(
@@ -194,9 +194,9 @@ class Recording:
     def _threads(self) -> dict[str, list[JsonObject]]:
         threads: dict[str, list[JsonObject]] = {}
         for arrival in self.rows:
-            if self.awaits(arrival) and (words := _last_words(parts(arrival.body))):
+            if self.awaits(arrival) and (words := _last_words(turns(arrival.body))):
                 for request in self.children[arrival.id]:
-                    shown = parts(request.body) if request.hop.get("route") == "model" else []
+                    shown = turns(request.body) if request.hop.get("route") == "model" else []
                     if shown and shown[-1].get("text") == words[-1].get("text"):
                         count = min(len(words), len(_last_words(shown)))
                         threads.setdefault(arrival.target, shown[: -count or None])
@@ -208,13 +208,13 @@ class Recording:
         calls: list[Call] = []
         waiting: dict[tuple[str, str], int] = {}
         for row in self.rows:
-            said, thread = parts(row.body), str(row.context.get("thread"))
+            said, thread = turns(row.body), str(row.context.get("thread"))
             if row.own_hop and "finish_reason" in row.own_hop:
                 for part in _last(said, "tool_call"):
-                    match _parsed(part.get("text")):
+                    match parsed(part.get("text")):
                         case {"name": str() as name, **rest}:
                             waiting[thread, str(part.get("id"))] = len(calls)
-                            calls.append(Call(name, _parsed(rest.get("arguments") or "{}")))
+                            calls.append(Call(name, parsed(rest.get("arguments") or "{}")))
             for part in _last(said, "tool_result"):
                 if (index := waiting.pop((thread, str(part.get("id"))), None)) is not None:
                     calls[index] = evolve(calls[index], result=str(part.get("text") or ""))
@@ -225,7 +225,7 @@ def gist(context: JsonObject, hop: JsonObject, body: JsonObject) -> tuple[Json, 
     """Equal for two messages that ask the same of a cell."""
     said = _said(body)
     if (call := tool_call(body)) is not None:
-        said = said | {"messages": [*parts(body)[:-1], _parsed(call.get("text"))]}
+        said = said | {"messages": [*turns(body)[:-1], parsed(call.get("text"))]}
     return (
         {key: value for key, value in context.items() if key != "thread"},
         {key: value for key, value in hop.items() if key not in _VOLATILE},
@@ -233,14 +233,9 @@ def gist(context: JsonObject, hop: JsonObject, body: JsonObject) -> tuple[Json, 
     )
 
 
-def parts(body: JsonObject) -> list[JsonObject]:
-    said = body.get("messages")
-    return [part for part in said if isinstance(part, dict)] if isinstance(said, list) else []
-
-
 def tool_call(body: JsonObject) -> JsonObject | None:
     """The call that a body ends in."""
-    said = parts(body)
+    said = turns(body)
     return said[-1] if said and said[-1].get("type") == "tool_call" else None
 
 
@@ -298,11 +293,11 @@ def _last_words(said: list[JsonObject]) -> list[JsonObject]:
 
 
 def _is_speech(body: JsonObject) -> bool:
-    return any(part.get("origin") == "assistant" for part in _last(parts(body), "text")[-1:])
+    return any(part.get("origin") == "assistant" for part in _last(turns(body), "text")[-1:])
 
 
 def _last_text(body: JsonObject) -> str:
-    said = parts(body)
+    said = turns(body)
     return str(said[-1].get("text") or "") if said else ""
 
 
@@ -321,10 +316,3 @@ def _milliseconds(id_: str) -> int:
         return int(id_[:8] + id_[9:13], 16)
     except ValueError:
         return 0
-
-
-def _parsed(text: Json) -> Json:
-    try:
-        return orjson.loads(text) if isinstance(text, str) else text
-    except orjson.JSONDecodeError:
-        return text

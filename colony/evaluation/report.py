@@ -51,7 +51,7 @@ class Played:
 
 
 @frozen
-class Findings:
+class Results:
     played: Sequence[Played]
     skipped: Counter[str]  # by the reason
     checks: Sequence[str]  # those of checks.py
@@ -61,21 +61,19 @@ class Findings:
     spent: float
 
 
-def report(findings: Findings) -> JsonObject:
-    played = findings.played
+def report(results: Results) -> JsonObject:
+    played = results.played
     comparisons = paired.compare(
         {
             name: [
                 Pair(p.conversation, p.scores_before.get(name), p.scores_after.get(name))
                 for p in played
             ]
-            for name in (ANSWERED, *findings.checks)
+            for name in (ANSWERED, *results.checks)
         }
     )
-    untried = sorted(
-        {*findings.untried, *(w.cell for p in played for w in p.withheld if w.untried)}
-    )
-    verdict, reason = _verdict(findings, comparisons, untried)
+    untried = sorted({*results.untried, *(w.cell for p in played for w in p.withheld if w.untried)})
+    verdict, reason = _verdict(results, comparisons, untried)
     outcomes = Counter(turn.outcome for turn in played)
     shown = [turn for turn in played if turn.outcome != "same" or turn.withheld]
     shown.sort(key=lambda turn: (turn.outcome == "same", turn.fall == 0, -turn.fall))
@@ -88,9 +86,9 @@ def report(findings: Findings) -> JsonObject:
         "turns": len(played),
         **{outcome: outcomes[outcome] for outcome in ("same", "changed", "failed")},
         "conversations": len({turn.conversation for turn in played}),
-        "skipped": [{"reason": why, "turns": n} for why, n in findings.skipped.most_common()],
-        "model_calls": findings.model_calls,
-        "spent": round(findings.spent, 12),
+        "skipped": [{"reason": why, "turns": n} for why, n in results.skipped.most_common()],
+        "model_calls": results.model_calls,
+        "spent": round(results.spent, 12),
         "checks": {
             name: {"verdict": found.verdict, **asdict(found), "fault": faults.get(name)}
             for name, found in comparisons.items()
@@ -98,15 +96,15 @@ def report(findings: Findings) -> JsonObject:
         **{amount: _means(played, amount) for amount in ("cost", "seconds")},
         "withheld": [{"cell": c, "tool": t, "count": n} for (c, t), n in withheld.most_common()],
         "untried": untried,
-        "unreached": sorted(findings.unreached),
+        "unreached": sorted(results.unreached),
         "examples": [_example(turn) for turn in shown[:MAX_EXAMPLES]],
     }
 
 
 def _verdict(
-    findings: Findings, comparisons: Mapping[str, Comparison], untried: Sequence[str]
+    results: Results, comparisons: Mapping[str, Comparison], untried: Sequence[str]
 ) -> tuple[Verdict, str]:
-    played, skipped = findings.played, findings.skipped.total()
+    played, skipped = results.played, results.skipped.total()
     conversations = len({turn.conversation for turn in played})
     verdict = paired.verdict(comparisons.values(), conversations)
     moved = "; ".join(
@@ -120,7 +118,7 @@ def _verdict(
     if untried:
         return "unclear", f"{', '.join(untried)} changed, and may not run in this rehearsal"
     if skipped > MAX_SKIPPED_SHARE * (skipped + len(played)):
-        [(why, _)] = findings.skipped.most_common(1)
+        [(why, _)] = results.skipped.most_common(1)
         return "unclear", f"{skipped} of {skipped + len(played)} turns were skipped: {why}"
     if not played:
         return "unclear", "the log has no turn to rehearse"
@@ -128,8 +126,8 @@ def _verdict(
         return "same", "every turn came out as it did before"
     if verdict == "better":
         return verdict, moved
-    if not any(comparisons[name].turns for name in findings.checks):
-        lack = "no check applies to them" if findings.checks else "there is no checks.py to say how"
+    if not any(comparisons[name].turns for name in results.checks):
+        lack = "no check applies to them" if results.checks else "there is no checks.py to say how"
         return "unclear", f"{differing} of {len(played)} turns changed, and {lack}"
     if verdict == "same":
         return verdict, f"turns changed, but no check fell by {paired.MARGIN * 100:.0f} points"

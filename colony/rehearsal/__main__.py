@@ -12,7 +12,7 @@ import trio
 from colony.rehearsal.link import Link, Stop
 from colony.rehearsal.run import rehearse
 from colony.runtime.core.faults import first_cause
-from colony.runtime.rehearsing.order import Order
+from colony.runtime.rehearsing.job import Job
 
 NICENESS = 10
 
@@ -27,15 +27,15 @@ async def _main(link: Link) -> None:
 
             async def work() -> None:
                 try:
-                    await link.say(report=await rehearse(order, folder, link))
+                    await link.say(report=await rehearse(job, folder, link))
                 except Exception as error:
                     cause = first_cause(error)
                     said = str(cause) if isinstance(cause, Stop) else type(cause).__name__
                     await link.say(fault=said)
 
             folder = Path(await link.first())
-            order = Order.read(folder)
-            sys.path[:] = order.import_path
+            job = Job.read(folder)
+            sys.path[:] = job.import_path
             nursery.start_soon(listen)
             nursery.start_soon(work)
             await anext(signals)

@@ -22,12 +22,12 @@ from colony.model.offers import NOTHING
 from colony.mutation.plan import Plan
 from colony.rehearsal.link import Link, Spending, Stop
 from colony.rehearsal.real import RealCell, Waits
-from colony.rehearsal.stand_in import CAPPED, Player, StandIn, Take
+from colony.rehearsal.stand_in import CAPPED, Responder, StandIn, Trial
 from colony.routing import Calling
 from colony.runtime.colony import Colony, open_colony
 from colony.runtime.core.cell_types import CellTypes
 from colony.runtime.core.options import Options
-from colony.runtime.rehearsing.order import Order, Runs, Version
+from colony.runtime.rehearsing.job import Job, Runs, Version
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.verdicts import Attempt, Gate, Verdict
 from colony.storage import recordings
@@ -41,7 +41,7 @@ _POINTER = re.compile(r'"(?:blob|text|messages)_id":\s*"([0-9a-f-]{36})"')
 
 
 class _Shut(Gate):
-    """A cell that a mutation added to the copy would have no part."""
+    """A cell that a mutation added to the copy would have no `CellPlan`."""
 
     async def judge(self, attempt: Attempt, plan: Plan) -> Verdict:
         refusal = verdicts.refusal("gate", "gate_refused", "a rehearsal applies no mutation")
@@ -52,51 +52,57 @@ class Copy:
     """Get one from `open_copy`."""
 
     def __init__(self, version: Version, live_blobs: BlobStore, spending: Spending) -> None:
-        self.players: dict[str, Player] = {}  # by cell id
-        self.takes: dict[str, Take] = {}
+        self.responders: dict[str, Responder] = {}  # by cell id
+        self.trials: dict[str, Trial] = {}
         self.colony: Colony
         self._version = version
         self._live_blobs = live_blobs
         self._spending = spending
-        cells = [(node.address, version.parts[node.id]) for node in version.topology.cells()]
+        cells = [(node.address, version.cell_plans[node.id]) for node in version.topology.cells()]
         # From each cell's live address to its address here, and back.
-        self._moved = {part.former: address for address, part in cells if part.former}
+        self._moved = {
+            cell_plan.former: address for address, cell_plan in cells if cell_plan.former
+        }
         self.renamed = {str(new): str(old) for old, new in self._moved.items() if new != old}
 
-    async def play(self, take: Take) -> Recording | None:
-        """What comes of the recording's first message here. `None` if the take is `spoilt`."""
+    async def play(self, trial: Trial) -> Recording | None:
+        """What comes of the recording's first message here. `None` if the trial is skipped."""
         colony, trace_id = self.colony, new_id()
-        self.takes[trace_id] = take
+        self.trials[trace_id] = trial
         try:
             with trio.move_on_after(TURN_SECONDS) as patience:
-                await self._bring_blobs(take.recording)
-                self._begin(take.recording, trace_id)
+                await self._bring_blobs(trial.recording)
+                self._begin(trial.recording, trace_id)
                 await colony.journal.write(lambda _: None)
                 await colony.traces.settled(trace_id)
         finally:
-            del self.takes[trace_id]
+            del self.trials[trace_id]
         if patience.cancelled_caught:
-            take.spoilt = f"they took more than {TURN_SECONDS} seconds"
-        if take.spoilt:
+            trial.skip_reason = f"they took more than {TURN_SECONDS} seconds"
+        if trial.skip_reason:
             return None
         read = partial(recordings.read, blobs=colony.services.blobs, place=Place(trace_id, ""))
         return await colony.journal.read(read)
 
-    def model_at(self, path: str) -> Player | None:
+    def model_at(self, path: str) -> Responder | None:
         node = self._version.topology.nodes.get(ROOT.resolve(path))
-        player = self.players.get(node.id) if node else None
-        return player if player and player.offers.model and player.part.runs is Runs.ALL else None
+        responder = self.responders.get(node.id) if node else None
+        return (
+            responder
+            if responder and responder.offers.model and responder.cell_plan.runs is Runs.ALL
+            else None
+        )
 
     async def judge(self, judge: Judge, turn: Turn) -> float | None:
         """Raises `NoScore`."""
-        player = self.model_at(judge.model)
-        assert player
+        responder = self.model_at(judge.model)
+        assert responder
         if not self._spending.count_call():
             raise NoScore(CAPPED)
         body, hop = judge.request(turn), {"route": "model"}
-        request = self.colony.ingress.message(player.node.address, body, {}, hop, call=True)
+        request = self.colony.ingress.message(responder.node.address, body, {}, hop, call=True)
         try:
-            said = await player.real.handle(Delivery(request, body), self._spending.count_call)
+            said = await responder.real.handle(Delivery(request, body), self._spending.count_call)
         except Waits:
             said = []
         if not said:
@@ -105,14 +111,14 @@ class Copy:
 
     async def learn_offers(self) -> None:
         """Start each changed cell that only a start can tell about."""
-        for player in self.players.values():
-            if player.node.active and not player.offers.known:
-                await player.real.started()
+        for responder in self.responders.values():
+            if responder.node.active and not responder.offers.known:
+                await responder.real.started()
                 with trio.move_on_after(OFFER_SECONDS) as patience:
-                    while not player.registry.of(player.node).known:
+                    while not responder.registry.of(responder.node).known:
                         await self.colony.offers.changed.park()
                 if patience.cancelled_caught:
-                    raise Stop(f"{player.node.address} has not said what it offers")
+                    raise Stop(f"{responder.node.address} has not said what it offers")
 
     def _begin(self, recording: Recording, trace_id: str) -> None:
         root, dispatcher = recording.root, self.colony.dispatcher
@@ -155,21 +161,23 @@ class Copy:
 
 
 @asynccontextmanager
-async def open_copy(order: Order, name: str, link: Link, spending: Spending) -> AsyncIterator[Copy]:
+async def open_copy(job: Job, name: str, link: Link, spending: Spending) -> AsyncIterator[Copy]:
     """`name` is "before" or "after"."""
-    version: Version = getattr(order, name)
-    copy = Copy(version, BlobStore(order.blobs), spending)
-    unchanged = {part.former for part in version.parts.values() if not part.changed}
-    shared = {"players": copy.players, "takes": copy.takes, "unchanged": unchanged}
-    checking = {n.type: version.parts[n.id].checks_emits for n in version.topology.cells()}
+    version: Version = getattr(job, name)
+    copy = Copy(version, BlobStore(job.blobs), spending)
+    unchanged = {
+        cell_plan.former for cell_plan in version.cell_plans.values() if not cell_plan.changed
+    }
+    shared = {"responders": copy.responders, "trials": copy.trials, "unchanged": unchanged}
+    checking = {n.type: version.cell_plans[n.id].checks_emits for n in version.topology.cells()}
     stand_ins: dict[str, type[Cell[Any]]] = {
         kind: type("StandIn", (StandIn,), shared | {"checks_emits": checking.get(kind, False)})
         for kind in {*CellTypes(), *checking}
     }
     options = Options(
         version.root,
-        allow_unsandboxed=order.allow_unsandboxed,
-        private_files=order.hidden,
+        allow_unsandboxed=job.allow_unsandboxed,
+        private_files=job.hidden,
         cell_types=stand_ins,
         given=(version.topology, version.settings),
     )
@@ -178,12 +186,12 @@ async def open_copy(order: Order, name: str, link: Link, spending: Spending) -> 
         colony.rewirer.gate = _Shut()
         environment = evolve(colony.environment, budget=spending)
         for node in version.topology.cells():
-            part = version.parts[node.id]
-            known = part.offers.known or part.runs is Runs.NOTHING
-            if (offers := evolve(part.offers, known=known)) != NOTHING:
+            cell_plan = version.cell_plans[node.id]
+            known = cell_plan.offers.known or cell_plan.runs is Runs.NOTHING
+            if (offers := evolve(cell_plan.offers, known=known)) != NOTHING:
                 colony.offers.learn(node.id, offers)
-            real = RealCell(environment, link, name, node, part)
-            copy.players[node.id] = Player(node, part, real, spending, colony.offers)
+            real = RealCell(environment, link, name, node, cell_plan)
+            copy.responders[node.id] = Responder(node, cell_plan, real, spending, colony.offers)
         colony.dispatcher.route_by(colony.topology)
         await copy.learn_offers()
         yield copy

@@ -16,7 +16,7 @@ from colony.cell.db import connect
 from colony.model.node import Node
 from colony.rehearsal.link import Link, Stop
 from colony.runtime.core import faults
-from colony.runtime.rehearsing.order import Part
+from colony.runtime.rehearsing.job import CellPlan
 from colony.runtime.supervision.cell_context import Context, Environment, Health
 
 
@@ -28,12 +28,12 @@ class RealCell:
     """It starts at its first use, and runs as long as the copy. A fault of its own is `Stop`."""
 
     def __init__(
-        self, environment: Environment, link: Link, version: str, node: Node, part: Part
+        self, environment: Environment, link: Link, version: str, node: Node, cell_plan: CellPlan
     ) -> None:
         self._environment = environment
         self._ask = partial(link.ask, "params", version=version, cell=node.id)
         self._node = node
-        self._part = part
+        self._cell_plan = cell_plan
         self._asked = False
         self._ready = trio.Event()
 
@@ -82,7 +82,7 @@ class RealCell:
 
     async def _run(self, node: Node) -> None:
         environment, db = self._environment, None
-        kind: type[Cell[Any]] = resolve_name(self._part.kind)
+        kind: type[Cell[Any]] = resolve_name(self._cell_plan.kind)
         params = kind.parse(node.config.params)
         directory = environment.services.layout.directory(node.address)
         if offers := await kind.prepare(params, directory, environment.services.children):

@@ -13,7 +13,7 @@ from attrs import define, evolve, field
 
 from colony.evaluation.judging import Judge, NoScore
 from colony.evaluation.recording import Recording, Turn
-from colony.evaluation.report import ANSWERED, Findings, Played, report
+from colony.evaluation.report import ANSWERED, Played, Results, report
 from colony.evaluation.scenario import scenario
 from colony.model.json import JsonObject
 from colony.model.structure import Invalid
@@ -21,8 +21,8 @@ from colony.process.children import open_children
 from colony.rehearsal.copy import Copy, open_copy
 from colony.rehearsal.link import Link, Spending, Stop
 from colony.rehearsal.sample import candidates, sample
-from colony.rehearsal.stand_in import Take
-from colony.runtime.rehearsing.order import CALLS_PER_TURN, Order, Runs
+from colony.rehearsal.stand_in import Trial
+from colony.runtime.rehearsing.job import CALLS_PER_TURN, Job, Runs
 from colony.runtime.scoring.checks import Checks
 from colony.storage.database import open_reader
 from colony.storage.recordings import Unreadable
@@ -35,41 +35,41 @@ class _Skipped(Exception):
     pass
 
 
-async def rehearse(order: Order, folder: Path, link: Link) -> JsonObject:
+async def rehearse(job: Job, folder: Path, link: Link) -> JsonObject:
     """The report. Raises `Stop`."""
-    spending = Spending(link, order.max_model_calls)
-    unsandboxed = order.allow_unsandboxed
+    spending = Spending(link, job.max_model_calls)
+    unsandboxed = job.allow_unsandboxed
     async with (
-        open_children(folder, allow_unsandboxed=unsandboxed, hidden=order.hidden) as children,
-        open_copy(order, "before", link, spending) as before,
-        open_copy(order, "after", link, spending) as after,
+        open_children(folder, allow_unsandboxed=unsandboxed, hidden=job.hidden) as children,
+        open_copy(job, "before", link, spending) as before,
+        open_copy(job, "after", link, spending) as after,
         trio.open_nursery() as nursery,
     ):
         try:
-            checks = await Checks.load(children, order.checks)
+            checks = await Checks.load(children, job.checks)
         except Invalid as error:
             raise Stop(str(error)) from None
         await nursery.start(checks.run)
-        run = _Run(order, link, spending, checks, before, after)
+        run = _Run(job, link, spending, checks, before, after)
         for judge in checks.judges.values():
             run.copy_for(judge)
-        with closing(open_reader(order.database)) as connection:
-            places = candidates(connection, order)
-            total = min(len(places), order.last)
+        with closing(open_reader(job.database)) as connection:
+            places = candidates(connection, job)
+            total = min(len(places), job.last)
             nursery.start_soon(run.tell_progress, total)
-            recordings = sample(connection, order, places, run.skipped)
-            async with trio.open_nursery() as players:
+            recordings = sample(connection, job, places, run.skipped)
+            async with trio.open_nursery() as workers:
                 # Under a low cap, many turns at once would each use some of it and none finish.
-                for _ in range(min(TURNS_AT_ONCE, order.max_model_calls // CALLS_PER_TURN or 1)):
-                    players.start_soon(run.play_all, recordings)
+                for _ in range(min(TURNS_AT_ONCE, job.max_model_calls // CALLS_PER_TURN or 1)):
+                    workers.start_soon(run.play_all, recordings)
         nursery.cancel_scope.cancel()
     await link.say(progress=run.progress(run.done))
-    return report(run.findings())
+    return report(run.results())
 
 
 @define
 class _Run:
-    order: Order
+    job: Job
     link: Link
     spending: Spending
     checks: Checks
@@ -94,24 +94,26 @@ class _Run:
 
     def copy_for(self, judge: Judge) -> Copy:
         """The live model judges both sides, so that no change can soften its own judge."""
-        for copy in (self.before,) if self.order.agent else (self.before, self.after):
+        for copy in (self.before,) if self.job.agent else (self.before, self.after):
             if copy.model_at(judge.model):
                 return copy
         raise Stop(f"checks.py: a judge asks {judge.model}, but no model cell stands there")
 
-    def findings(self) -> Findings:
-        changed = [p for p in self.after.players.values() if p.part.changed and p.node.active]
-        return Findings(
+    def results(self) -> Results:
+        changed = [
+            r for r in self.after.responders.values() if r.cell_plan.changed and r.node.active
+        ]
+        return Results(
             sorted(self.played, key=lambda played: played.trace_id, reverse=True),
             self.skipped,
             self.checks.names,
             # The model was not even shown what such a cell offers.
             [
-                p.node.address
-                for p in changed
-                if p.part.runs is Runs.NOTHING and not p.part.offers.known
+                r.node.address
+                for r in changed
+                if r.cell_plan.runs is Runs.NOTHING and not r.cell_plan.offers.known
             ],
-            [player.node.address for player in changed if not player.reached],
+            [responder.node.address for responder in changed if not responder.reached],
             self.spending.model_calls,
             self.spending.cost,
         )
@@ -125,12 +127,12 @@ class _Run:
             await trio.lowlevel.checkpoint()
 
     async def _play(self, trace_id: str, recorded: Recording) -> Played:
-        old, take = recorded, Take(recorded, recorded.root.seq)
-        if recorded.root.seq > self.order.current_after:
-            new = await _through(self.after, take)
-        elif self.order.differs:
-            old = await _through(self.before, take)
-            new = await _through(self.after, take := Take(old, math.inf))
+        old, trial = recorded, Trial(recorded, recorded.root.seq)
+        if recorded.root.seq > self.job.current_after:
+            new = await _through(self.after, trial)
+        elif self.job.differs:
+            old = await _through(self.before, trial)
+            new = await _through(self.after, trial := Trial(old, math.inf))
         else:
             new = old  # Both copies are the same, so whatever differed would be the model's noise.
         before, after = _timed(old, recorded), _timed(new, recorded)
@@ -152,23 +154,25 @@ class _Run:
             evolve(after, history=()),
             scores_before,
             scores_after,
-            [withheld for id_, withheld in take.withheld.items() if id_ in on_time],
+            [withheld for id_, withheld in trial.withheld.items() if id_ in on_time],
             faults,
             None if same else scenario(new, self._outside()),
         )
 
     def _outside(self) -> set[str]:
         """The cells that a test must script."""
-        return {p.node.address for p in self.after.players.values() if p.part.reaches_outside}
+        return {
+            r.node.address for r in self.after.responders.values() if r.cell_plan.reaches_outside
+        }
 
     async def _score(self, turn: Turn) -> tuple[dict[str, float | None], dict[str, str]]:
         scores, faults = await self.checks.score(turn)
         return {ANSWERED: float(turn.error is None), **scores}, faults
 
 
-async def _through(copy: Copy, take: Take) -> Recording:
-    if (played := await copy.play(take)) is None:
-        raise _Skipped(take.spoilt)
+async def _through(copy: Copy, trial: Trial) -> Recording:
+    if (played := await copy.play(trial)) is None:
+        raise _Skipped(trial.skip_reason)
     return played
 
 

@@ -8,7 +8,7 @@ import apsw
 
 from colony.evaluation.recording import Recording
 from colony.model.address import Address
-from colony.runtime.rehearsing.order import Order
+from colony.runtime.rehearsing.job import Job
 from colony.storage import recordings
 from colony.storage.blobs import BlobStore
 from colony.storage.recordings import Place, Unreadable
@@ -17,23 +17,23 @@ from colony.storage.recordings import Place, Unreadable
 POOL = 5
 
 
-def candidates(connection: apsw.Connection, order: Order) -> list[Place]:
+def candidates(connection: apsw.Connection, job: Job) -> list[Place]:
     """More than `order.last`, since some may not do. A colony without turns gives its traces."""
-    has_agent = any(part.converses for part in order.before.parts.values())
-    places = recordings.last_turns(connection, POOL * order.last) if has_agent else []
-    places = places or recordings.last_traces(connection, POOL * order.last)
-    if order.agent:
+    has_agent = any(cell_plan.converses for cell_plan in job.before.cell_plans.values())
+    places = recordings.last_turns(connection, POOL * job.last) if has_agent else []
+    places = places or recordings.last_traces(connection, POOL * job.last)
+    if job.agent:
         random.SystemRandom().shuffle(places)
     return places
 
 
 def sample(
-    connection: apsw.Connection, order: Order, places: list[Place], skipped: Counter[str]
+    connection: apsw.Connection, job: Job, places: list[Place], skipped: Counter[str]
 ) -> Iterator[tuple[str, Recording]]:
     """Each with the id of its trace. It reads one at a time, so that memory stays bounded."""
-    blobs, seen = BlobStore(order.blobs), set[str]()
+    blobs, seen = BlobStore(job.blobs), set[str]()
     for place in places:
-        if len(seen) == order.last:
+        if len(seen) == job.last:
             return
         if recordings.is_under_way(connection, place.trace_id):
             continue
@@ -43,16 +43,16 @@ def sample(
             seen.add(place.message_id)
             skipped[str(error)] += 1
             continue
-        if recording.root.id not in seen and _is_traffic(recording, order):
+        if recording.root.id not in seen and _is_traffic(recording, job):
             seen.add(recording.root.id)
             yield place.trace_id, recording
 
 
-def _is_traffic(recording: Recording, order: Order) -> bool:
+def _is_traffic(recording: Recording, job: Job) -> bool:
     """Not the colony's own talk, nor what an agent that asks could have put there itself."""
     root = recording.root
-    if order.agent and (root.role == "agent" or root.emitter == order.agent):
+    if job.agent and (root.role == "agent" or root.emitter == job.agent):
         return False
-    if root.emitter and root.emitter not in order.before.topology.nodes:
+    if root.emitter and root.emitter not in job.before.topology.nodes:
         return False
     return not any(row.emitter and Address(row.emitter).reserved for row in recording.rows)

@@ -8,7 +8,7 @@
 | is any other | nothing runs, and the report says so |
 
 An agent always runs again, and so does any cell that awaited a call to one that has changed.
-Whether a cell may run at all is in its `Part`, which the daemon has worked out and also enforces.
+Whether a cell may run at all is in its `CellPlan`, which the daemon works out and enforces.
 """
 
 from __future__ import annotations
@@ -17,19 +17,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import orjson
 from attrs import define, evolve, field
 
 from colony.cell import Cell, Delivery, Emission, Replay, result_turn
-from colony.evaluation.recording import Recording, Row, gist, parts, tool_call
+from colony.evaluation.recording import Recording, Row, gist, tool_call
 from colony.evaluation.report import Withheld
 from colony.model.json import Json, JsonObject
 from colony.model.node import Node
 from colony.model.offers import Offers
+from colony.model.turns import parsed, turns
 from colony.rehearsal.link import Spending
 from colony.rehearsal.real import RealCell, Waits
 from colony.runtime.delivery.offers import OfferRegistry
-from colony.runtime.rehearsing.order import Part, Runs
+from colony.runtime.rehearsing.job import CellPlan, Runs
 from colony.runtime.supervision.handling import AWAITS_APPROVAL
 from colony.runtime.supervision.policies import Policies
 
@@ -48,13 +48,13 @@ class RecordedDeath(Exception):
 
 
 @define
-class Take:
+class Trial:
     """One recording on its way through one copy."""
 
     recording: Recording
     logged_at: float  # the row of the live log at which its answers were current
     withheld: dict[str, Withheld] = field(factory=dict)  # by the id of the message
-    spoilt: str | None = None  # why it says nothing about the change
+    skip_reason: str | None = None  # why it says nothing about the change
     used: set[str] = field(factory=set)  # the recorded arrivals that have been answered from
     written: set[str] = field(factory=set)  # the cells whose data it may have changed
     # By cell: the messages over plain edges that were answered from the recording.
@@ -62,11 +62,11 @@ class Take:
 
 
 @define(eq=False)
-class Player:
-    """Plays the part of one cell."""
+class Responder:
+    """Answers for one cell."""
 
     node: Node
-    part: Part
+    cell_plan: CellPlan
     real: RealCell
     spending: Spending
     registry: OfferRegistry
@@ -77,44 +77,48 @@ class Player:
     def offers(self) -> Offers:
         return self.registry.of(self.node)
 
-    async def answer(self, stand_in: StandIn, delivery: Delivery, take: Take) -> Sequence[Emission]:
-        part, recording = self.part, take.recording
+    async def answer(
+        self, stand_in: StandIn, delivery: Delivery, trial: Trial
+    ) -> Sequence[Emission]:
+        cell_plan, recording = self.cell_plan, trial.recording
         self.reached = True
         if delivery.step:
             return []  # A late result, of a call that nobody will approve here.
-        row = self._recorded(delivery, take)
-        current = not part.changed and part.changed_after < take.logged_at
-        if row and current and self.node.id not in take.written:
-            if not (part.runs is Runs.ALL and self._calls_anew(stand_in, row, recording)):
-                take.passed[self.node.id] += [] if delivery.is_call else [delivery]
+        row = self._recorded(delivery, trial)
+        current = not cell_plan.changed and cell_plan.changed_after < trial.logged_at
+        if row and current and self.node.id not in trial.written:
+            if not (cell_plan.runs is Runs.ALL and self._calls_anew(stand_in, row, recording)):
+                trial.passed[self.node.id] += [] if delivery.is_call else [delivery]
                 return self._replay(row, delivery, recording)
-        elif part.approve and self._policies(stand_in).needs_approval(delivery):
-            return self._withhold(delivery, take, None, held=True)
+        elif cell_plan.approve and self._policies(stand_in).needs_approval(delivery):
+            return self._withhold(delivery, trial, None, held=True)
         if not self._may_run(delivery):
-            return self._withhold(delivery, take, row)
+            return self._withhold(delivery, trial, row)
         if (await self.real.started()).needs_approval(delivery):
-            return self._withhold(delivery, take, None, held=True)
-        return await self._run(delivery, take)
+            return self._withhold(delivery, trial, None, held=True)
+        return await self._run(delivery, trial)
 
     def _calls_anew(self, stand_in: StandIn, row: Row, recording: Recording) -> bool:
         """Whether the calls that it awaited for this message might now come out differently."""
         if not recording.awaits(row):
             return False
         callees = {request.target for request in recording.children[row.id] if not request.answers}
-        return self.part.converses or self.part.rewired or not callees <= stand_in.unchanged
+        return (
+            self.cell_plan.converses or self.cell_plan.rewired or not callees <= stand_in.unchanged
+        )
 
     def _policies(self, stand_in: StandIn) -> Policies:
-        return Policies(stand_in, evolve(self.node.config, approve=self.part.approve))
+        return Policies(stand_in, evolve(self.node.config, approve=self.cell_plan.approve))
 
-    def _recorded(self, delivery: Delivery, take: Take) -> Row | None:
+    def _recorded(self, delivery: Delivery, trial: Trial) -> Row | None:
         """Each one answers once, so a second refund is a new call."""
-        rows = take.recording.arrivals.get(self.part.former or "", ())
+        rows = trial.recording.arrivals.get(self.cell_plan.former or "", ())
         # A model's reply to a whole prompt does not depend on the headers.
         start = 2 if self.offers.model and delivery.message.hop.get("route") == "model" else 0
         wanted = gist(delivery.message.context, delivery.message.hop, _as_logged(delivery))[start:]
         for row in rows:
-            if row.id not in take.used and gist(row.context, row.hop, row.body)[start:] == wanted:
-                take.used.add(row.id)
+            if row.id not in trial.used and gist(row.context, row.hop, row.body)[start:] == wanted:
+                trial.used.add(row.id)
                 return row
         return None
 
@@ -130,7 +134,7 @@ class Player:
         return said
 
     def _may_run(self, delivery: Delivery) -> bool:
-        runs = self.part.runs
+        runs = self.cell_plan.runs
         # The first could move the cell's endpoint, and the second writes files.
         if "params" in delivery.body or "transfer" in delivery.body:
             return False
@@ -142,59 +146,65 @@ class Player:
         named = hop.get("tool_name") if delivery.is_call and hop.get("route") == "tool" else None
         return any(tool.read_only and tool.name == named for tool in self.offers.tools)
 
-    async def _run(self, delivery: Delivery, take: Take) -> Sequence[Emission]:
-        offers, part, body = self.offers, self.part, delivery.body
+    async def _run(self, delivery: Delivery, trial: Trial) -> Sequence[Emission]:
+        offers, cell_plan, body = self.offers, self.cell_plan, delivery.body
         is_model = offers.model or offers.embeddings
         asks = is_model and ("messages" in body or "texts" in body)
-        if asks and not part.changed and self._was_down(take.recording):
-            take.spoilt = f"the model {self.node.address} was down when they took place"
-        if asks and not take.spoilt and not self.spending.count_call():
-            take.spoilt = CAPPED
-        if take.spoilt:
+        if asks and not cell_plan.changed and self._was_down(trial.recording):
+            trial.skip_reason = f"the model {self.node.address} was down when they took place"
+        if asks and not trial.skip_reason and not self.spending.count_call():
+            trial.skip_reason = CAPPED
+        if trial.skip_reason:
             return []
-        if part.converses:
-            delivery.thread = take.recording.thread(part.former)
-        elif "system" in body or not (is_model or part.stateless or self._only_reads(delivery)):
-            take.written.add(self.node.id)
+        if cell_plan.converses:
+            delivery.thread = trial.recording.thread(cell_plan.former)
+        elif "system" in body or not (
+            is_model or cell_plan.stateless or self._only_reads(delivery)
+        ):
+            trial.written.add(self.node.id)
         try:
-            if not (is_model or part.stateless or part.converses):
-                await self._catch_up(take)
+            if not (is_model or cell_plan.stateless or cell_plan.converses):
+                await self._catch_up(trial)
             said = await self.real.handle(delivery, self.spending.count_call if asks else None)
         except Waits:
-            take.spoilt = f"{self.node.address} waits for something that a rehearsal lacks"
+            trial.skip_reason = f"{self.node.address} waits for something that a rehearsal lacks"
             return []
         for hop in (emission.hop for emission in said if asks):
             if (code := hop.get("error_code")) == "budget_exceeded":
-                take.spoilt = "the colony's budget is spent"
-            elif not part.changed and _is_outage(hop):
-                take.spoilt = f"the model {self.node.address} failed with {code}"
+                trial.skip_reason = "the colony's budget is spent"
+            elif not cell_plan.changed and _is_outage(hop):
+                trial.skip_reason = f"the model {self.node.address} failed with {code}"
         return said
 
-    async def _catch_up(self, take: Take) -> None:
+    async def _catch_up(self, trial: Trial) -> None:
         """A pipeline keeps a turn's working state in a store, and has long since cleared it away.
 
         So the copy is first given the turn's earlier messages. A tool's calls are not repeated,
         since what they wrote is meant to last and is still there.
         """
-        for earlier in take.passed.pop(self.node.id, ()):
+        for earlier in trial.passed.pop(self.node.id, ()):
             if self._may_run(earlier):
                 await self.real.handle(earlier, None)
 
     def _was_down(self, recording: Recording) -> bool:
         """Any change that asks it again would then look like a fix."""
-        asked = recording.arrivals.get(self.part.former or "", ()) if recording.turn.error else ()
+        asked = (
+            recording.arrivals.get(self.cell_plan.former or "", ()) if recording.turn.error else ()
+        )
         return any(_is_outage(said.hop) for row in asked for said in recording.emissions(row)[-1:])
 
     def _withhold(
-        self, delivery: Delivery, take: Take, row: Row | None, *, held: bool = False
+        self, delivery: Delivery, trial: Trial, row: Row | None, *, held: bool = False
     ) -> Sequence[Emission]:
         """The turn goes on as well as it can: as recorded, or with a word that nothing was done."""
-        message, recording, call = delivery.message, take.recording, tool_call(delivery.body)
+        message, recording, call = delivery.message, trial.recording, tool_call(delivery.body)
         tool = message.hop.get("tool_name") if call else None
-        request = _arguments(call) if call else (parts(delivery.body) or [{}])[-1].get("text")
-        if self.part.changed or not delivery.is_answer:  # The report shows an answer anyway.
-            take.withheld[message.id] = Withheld(
-                self.node.address, tool, request, self.part.changed
+        request = (
+            parsed(call.get("text")) if call else (turns(delivery.body) or [{}])[-1].get("text")
+        )
+        if self.cell_plan.changed or not delivery.is_answer:  # The report shows an answer anyway.
+            trial.withheld[message.id] = Withheld(
+                self.node.address, tool, request, self.cell_plan.changed
             )
         if row:
             return self._replay(row, delivery, recording)
@@ -202,19 +212,19 @@ class Player:
             return [AWAITS_APPROVAL] if delivery.is_call else []
         if call:
             return [Emission({}, {"messages": [result_turn(NOT_RUN, call.get("id"))]})]
-        before = recording.arrivals.get(self.part.former or "", ())
+        before = recording.arrivals.get(self.cell_plan.former or "", ())
         is_awaited = delivery.is_call and not delivery.is_answer
         if is_awaited or any(recording.emissions(arrival) for arrival in before):
-            take.spoilt = f"they go on through {self.node.address}, which may not run"
+            trial.skip_reason = f"they go on through {self.node.address}, which may not run"
         return []
 
 
 class StandIn(Cell[None]):
-    """Each copy has subclasses of its own, which share its `players` and `takes`."""
+    """Each copy has subclasses of its own, which share its `responders` and `trials`."""
 
     replay = Replay.REPEAT
-    players: ClassVar[dict[str, Player]]  # by cell id
-    takes: ClassVar[dict[str, Take]]  # by trace id
+    responders: ClassVar[dict[str, Responder]]  # by cell id
+    trials: ClassVar[dict[str, Trial]]  # by trace id
     unchanged: ClassVar[set[str]]  # the live addresses of the cells that are as they were
 
     @classmethod
@@ -226,10 +236,13 @@ class StandIn(Cell[None]):
         return 1024
 
     async def handle(self, delivery: Delivery) -> Sequence[Emission]:
-        take, player = self.takes.get(delivery.message.trace_id), self.players[self.context.id]
-        if take is None or take.spoilt:
+        trial, responder = (
+            self.trials.get(delivery.message.trace_id),
+            self.responders[self.context.id],
+        )
+        if trial is None or trial.skip_reason:
             return []  # A real cell has begun a trace of its own, as a timer does.
-        return await player.answer(self, delivery, take)
+        return await responder.answer(self, delivery, trial)
 
 
 def _is_outage(hop: JsonObject) -> bool:
@@ -241,16 +254,9 @@ def _as_logged(delivery: Delivery) -> JsonObject:
     return delivery.message.body.value or {}
 
 
-def _arguments(call: JsonObject) -> Json:
-    try:
-        return orjson.loads(call.get("text") or "")
-    except (orjson.JSONDecodeError, TypeError):
-        return call.get("text")
-
-
 def _with_call_id(emission: Emission, old: Json, new: Json) -> Emission:
-    hop, said = emission.hop, parts(emission.body)
+    hop, said = emission.hop, turns(emission.body)
     if hop.get("tool_call_id") == old:
         hop = hop | {"tool_call_id": new}
-    said = [part | {"id": new} if part.get("id") == old else part for part in said]
+    said = [turn | {"id": new} if turn.get("id") == old else turn for turn in said]
     return Emission(hop, emission.body | ({"messages": said} if said else {}))

@@ -55,6 +55,17 @@ def begin_snapshot(connection: apsw.Connection) -> None:
     connection.execute("BEGIN")
 
 
+def forget_unfinished(copy: Path) -> None:
+    """Clear a copy of `colony.db` of what the original has yet to do, and how its cells fared."""
+    with closing(apsw.Connection(str(copy))) as connection:
+        if connection.table_exists(None, "deliveries"):
+            connection.execute(
+                "DELETE FROM deliveries; DELETE FROM waiting; DELETE FROM dead_letters;"
+                " DELETE FROM used_keys; DELETE FROM pauses;"
+                " UPDATE registry SET status = 'active' WHERE status = 'failed'"
+            )
+
+
 def copy_database(source: apsw.Connection, target: Path) -> None:
     """Write what `source` sees, which is one snapshot, to a file that only its owner reads."""
     _create_privately(target)

@@ -10,6 +10,7 @@ import apsw
 import orjson
 
 from colony.model.json import Json, JsonObject, dumps
+from colony.model.turns import parsed, turns
 from colony.storage.blobs import JSON, BlobStore
 
 
@@ -86,14 +87,6 @@ def with_ids(connection: apsw.Connection, ids: Sequence[int]) -> list[Turn]:
     return _select(connection, chosen, dumps(ids))
 
 
-def of_conversation(
-    connection: apsw.Connection, channel: str, limit: int, before: int | None = None
-) -> list[Turn]:
-    """Its last turns before the turn `before`, oldest first."""
-    chosen = "WHERE channel = ? AND id < ? ORDER BY id DESC LIMIT ?"
-    return _select(connection, chosen, channel, before or 2**63 - 1, limit)[::-1]
-
-
 def answers(connection: apsw.Connection, blobs: BlobStore, turn: Turn) -> Iterator[Answered]:
     """What the turn's models and tools answered, in the order of arrival."""
     rows: Any = connection.execute(
@@ -148,30 +141,18 @@ def _answered(blobs: BlobStore, call_id: str, headers: str, kind: str, payload: 
     return Answered(call_id.partition("/")[2], orjson.loads(headers)["hop"], orjson.loads(payload))
 
 
-def _said(body: JsonObject) -> list[JsonObject]:
-    said = body.get("messages")
-    return [part for part in said if isinstance(part, dict)] if isinstance(said, list) else []
-
-
 def _asked_for(reply: JsonObject) -> Iterator[ToolCall]:
-    for part in _said(reply):
+    for part in turns(reply):
         if (part.get("origin"), part.get("type")) == ("assistant", "tool_call"):
-            match _parsed(part.get("text")):
+            match parsed(part.get("text")):
                 case {"name": str() as name, **rest}:
-                    yield ToolCall(name, _parsed(rest.get("arguments") or "{}"))
+                    yield ToolCall(name, parsed(rest.get("arguments") or "{}"))
 
 
 def _with_result(call: ToolCall, answered: Answered) -> ToolCall:
-    said, hop = _said(answered.body), answered.hop
+    said, hop = turns(answered.body), answered.hop
     return call._replace(
         result=str(said[-1].get("text") or "") if said else dumps(answered.body),
         error_code=hop.get("error_code"),
         pending=hop.get("route") == "pending",
     )
-
-
-def _parsed(text: Json) -> Json:
-    try:
-        return orjson.loads(text) if isinstance(text, str) else text
-    except orjson.JSONDecodeError:
-        return text

@@ -57,7 +57,7 @@ class Peer(Protocol):
 
 
 @define(eq=False)
-class _Turn:
+class _OpenRequest:
     context: JsonObject
     repeat: bool = False  # its key was used up, so it may have died before this process began
     counted: bool = True  # towards MAX_UNANSWERED, until an output is committed
@@ -90,7 +90,7 @@ class Bridge:
         self._nursery = nursery
         self._chat_id = new_id()
         self._room = trio.Semaphore(MAX_UNANSWERED)
-        self._turns: dict[str, list[_Turn]] = {}  # by trace, which requests may share
+        self._turns: dict[str, list[_OpenRequest]] = {}  # by trace, which requests may share
         self._closed_one = trio.lowlevel.ParkingLot()
 
     async def submit(self, request: Request, *, key: str | None = None) -> trio.Event:
@@ -113,7 +113,7 @@ class Bridge:
             trace_id=request.trace_id,
             call=request.call,
         )
-        trace_id, turn = message.trace_id, _Turn(context)
+        trace_id, turn = message.trace_id, _OpenRequest(context)
         await self._room.acquire()
         self._turns.setdefault(trace_id, []).append(turn)
         try:
@@ -124,7 +124,7 @@ class Bridge:
             self._nursery.start_soon(self._follow, trace_id, turn)
         return turn.over
 
-    async def _follow(self, trace_id: str, turn: _Turn) -> None:
+    async def _follow(self, trace_id: str, turn: _OpenRequest) -> None:
         with turn.waiting:
             await self._traces.settled(trace_id)
         if not turn.waiting.cancel_called:
@@ -139,12 +139,12 @@ class Bridge:
         turn.over.set()
         self._closed_one.unpark_all()
 
-    def _make_room(self, turn: _Turn) -> None:
+    def _make_room(self, turn: _OpenRequest) -> None:
         if turn.counted:
             turn.counted = False
             self._room.release()
 
-    async def _earlier_death(self, trace_id: str, turn: _Turn) -> tuple[str, str] | None:
+    async def _earlier_death(self, trace_id: str, turn: _OpenRequest) -> tuple[str, str] | None:
         read = partial(reading.deaths, trace_id=trace_id)
         with suppress(JournalUnavailable):
             for context, *dead in await self._services.journal.read(read):
@@ -163,7 +163,7 @@ class Bridge:
                     dead.cause.value, dead.sender, target, dead.detail
                 )
 
-    def _turns_of(self, message: Message) -> list[_Turn]:
+    def _turns_of(self, message: Message) -> list[_OpenRequest]:
         return [t for t in self._turns.get(message.trace_id, ()) if t.owns(message.context)]
 
     async def _send_outputs(self) -> None:

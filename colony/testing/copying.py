@@ -6,18 +6,11 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-import apsw
-
 from colony.model.json import JsonObject
 from colony.runtime.core.options import Options
 from colony.runtime.disk.boot import find_layout
+from colony.storage.database import copy_database, forget_unfinished
 from colony.storage.tree import CELL_DB, peek
-
-# What the original has yet to do, and how its cells fared, is no part of a test.
-_FORGET = """
-DELETE FROM deliveries; DELETE FROM waiting; DELETE FROM dead_letters; DELETE FROM used_keys;
-DELETE FROM pauses; UPDATE registry SET status = 'active' WHERE status = 'failed';
-"""
 
 
 def copy_colony(source: Path | None, root: Path, *, data: bool) -> None:
@@ -37,7 +30,8 @@ def copy_colony(source: Path | None, root: Path, *, data: bool) -> None:
     for database in layout.main.rglob(CELL_DB) if data else ():
         _copy_database(database, root / database.relative_to(layout.root))
     if layout.database.is_file() and layout.database.stat().st_size:
-        _copy_database(layout.database, root / layout.database.name, _FORGET)
+        _copy_database(layout.database, root / layout.database.name)
+        forget_unfinished(root / layout.database.name)
 
 
 def configure(root: Path, env: Mapping[str, str], settings: JsonObject | None) -> None:
@@ -50,9 +44,6 @@ def configure(root: Path, env: Mapping[str, str], settings: JsonObject | None) -
         (root / "colony.json").write_text(json.dumps(settings))
 
 
-def _copy_database(source: Path, target: Path, afterwards: str = "") -> None:
-    with closing(peek(source)) as original, closing(apsw.Connection(str(target))) as copy:
-        with copy.backup("main", original, "main") as backup:
-            backup.step()
-        if afterwards and copy.table_exists(None, "deliveries"):
-            copy.execute(afterwards)
+def _copy_database(source: Path, target: Path) -> None:
+    with closing(peek(source)) as original:
+        copy_database(original, target)

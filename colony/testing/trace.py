@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 from attrs import frozen
 
 from colony.model.json import Json, JsonObject
+from colony.model.turns import turns
 
 _SHOWN_MESSAGES = 150
 _SHOWN_CHARACTERS = 140
@@ -46,10 +47,7 @@ class Seen:
     @property
     def texts(self) -> list[str]:
         """The text of each turn."""
-        turns = self.body.get("messages")
-        if not isinstance(turns, list):
-            return []
-        return [str(turn.get("text", "")) for turn in turns if isinstance(turn, dict)]
+        return [str(turn.get("text", "")) for turn in turns(self.body)]
 
     @property
     def text(self) -> str:

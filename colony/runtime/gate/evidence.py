@@ -90,7 +90,7 @@ def read(
         for trace, failed, crossed, others in during
         if crossed and others and not failed and trace not in unsettled
     ]
-    ways = _Ways(subject)
+    ways = _Rerouter(subject)
     crossed = sum(ways.is_new_for(connection, trace) for trace in clean[:_CROSSINGS_CHECKED])
     letters = outcomes.letters_between(connection, start, end)
     scores = _scores(connection, subject, end, whose)
@@ -130,7 +130,7 @@ def _tally(traces: list[Any]) -> Tally:
     return Tally(len(traces), sum(failed for _, failed, _, _ in traces))
 
 
-class _Ways:
+class _Rerouter:
     """The log names no edges, so each message is routed again, by the old ones and the new."""
 
     def __init__(self, subject: Subject) -> None:

@@ -22,8 +22,8 @@ from colony.mutation.plan import Plan
 from colony.runtime.core.cell_types import CellTypes, configured_offers, declaration
 from colony.runtime.disk.roll_forward import RollForward
 from colony.runtime.disk.staging import StagingArea, discard, has_disk_ops
-from colony.runtime.rehearsing.order import Part, Runs, Version
-from colony.runtime.rehearsing.permissions import Asker, Difference, runs
+from colony.runtime.rehearsing.job import CellPlan, Runs, Version
+from colony.runtime.rehearsing.permissions import Asker, CellChange, runs
 from colony.storage.database import copy_database
 from colony.storage.layout import Layout
 from colony.storage.tree import CELL_DB, peek, read_settings
@@ -49,7 +49,7 @@ class Copier:
     def before(self, root: Path) -> Version:
         self._copy_tree(root)
         return self._version(
-            root, self.topology, self.settings, lambda n: Difference(n, n), Asker()
+            root, self.topology, self.settings, lambda n: CellChange(n, n), Asker()
         )
 
     def after(self, root: Path, plan: Plan, before: Version, *, by_operator: bool) -> Version:
@@ -70,12 +70,12 @@ class Copier:
         former = {heir: old_by_id[old] for old, heir in plan.forward.items() if old in old_by_id}
         unchanged = Layout.find(before.root)
 
-        def difference(new: Node) -> Difference:
+        def difference(new: Node) -> CellChange:
             old = old_by_id.get(new.id) or former.get(new.id)
             if old is None:
-                return Difference(None, new)
+                return CellChange(None, new)
             folders = unchanged.directory(old.address), layout.directory(new.address)
-            return Difference(old, new, new.id in seeded or _differ(*folders))
+            return CellChange(old, new, new.id in seeded or _differ(*folders))
 
         ways = (plan.widenings, plan.edges_added, plan.edges_removed, plan.activated)
         asker = Asker(by_operator, widens=any(ways))
@@ -95,10 +95,12 @@ class Copier:
         root: Path,
         topology: Topology,
         settings: Settings,
-        difference_of: Callable[[Node], Difference],
+        difference_of: Callable[[Node], CellChange],
         asker: Asker,
     ) -> Version:
-        parts = {n.id: self._part(difference_of(n), topology, asker) for n in topology.cells()}
+        cell_plans = {
+            n.id: self._cell_plan(difference_of(n), topology, asker) for n in topology.cells()
+        }
         bare = Topology().changed(
             put=list(map(_without_params, topology.nodes.values())),
             add_edges=[evolve(edge, delay_ms=0) for edge in topology.edges()],
@@ -113,15 +115,15 @@ class Copier:
             mutation_receipts=None,
             shutdown_drain_timeout_ms=0,
         )
-        return Version(root=root, topology=bare, settings=settings, parts=parts)
+        return Version(root=root, topology=bare, settings=settings, cell_plans=cell_plans)
 
-    def _part(self, difference: Difference, topology: Topology, asker: Asker) -> Part:
+    def _cell_plan(self, difference: CellChange, topology: Topology, asker: Asker) -> CellPlan:
         old, node = difference.old, difference.new
         kind, declared = self.cell_types[node.type], declaration(self.cell_types, node)
         known = self.offers.get(old.id, NOTHING) if old else NOTHING
         offers = configured_offers(self.cell_types, node) if difference else known
         allowed = runs(declared, difference, asker, is_model=offers.model)
-        return Part(
+        return CellPlan(
             former=old.address if old else None,
             changed=bool(difference),
             rewired=topology.edges_from(node.address) != self.topology.edges_from(node.address),

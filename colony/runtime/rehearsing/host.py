@@ -1,6 +1,6 @@
 """The daemon's end of one rehearsal's process.
 
-Each frame is a line of JSON. The process is sent the folder that holds its `Order`. It then says
+Each frame is a line of JSON. The process is sent the folder that holds its `Job`. It then says
 `{progress}`, and last `{report}` or `{fault}`. In between it asks with `{id, ask, ...}` for the two
 things that it is not given: a cell's params, and room in the budget. Each gets `{id, reply}`.
 """
@@ -28,7 +28,7 @@ from colony.process.children import reap_below, to_the_end
 from colony.process.json_lines import JsonLines, LineTooLong
 from colony.runtime.core.services import Services
 from colony.runtime.rehearsing.copying import copy_cell_db
-from colony.runtime.rehearsing.order import Order, Runs
+from colony.runtime.rehearsing.job import Job, Runs
 
 # For it to end its own children.
 _GRACE_SECONDS = 3
@@ -52,13 +52,13 @@ async def clean_up(child: Child, folder: Path | None) -> None:
 
 
 @define
-class Host:
+class RehearsalProcess:
     services: Services
     budget: Budget
     live: Callable[[], Topology]
     child: Child
     folder: Path
-    order: Order
+    job: Job
     graphs: Mapping[str, Topology] = field(repr=False)  # "before" and "after", with their params
     _sending: trio.Lock = field(factory=trio.Lock)
     _last_words: bytes = b""
@@ -104,13 +104,13 @@ class Host:
 
     async def _lend(self, name: str, cell_id: str) -> JsonObject:
         """The params of a cell that is about to run, whose data is then in its copy."""
-        version = self.order.after if name == "after" else self.order.before
-        part, layout = version.parts[cell_id], self.services.layout
-        if part.runs is Runs.NOTHING:
+        version = self.job.after if name == "after" else self.job.before
+        cell_plan, layout = version.cell_plans[cell_id], self.services.layout
+        if cell_plan.runs is Runs.NOTHING:
             return {"fault": "it may not run in a rehearsal"}
         node = next(node for node in self.graphs[name].cells() if node.id == cell_id)
         live = next((node for node in self.live().cells() if node.id == cell_id), None)
-        if live and not (part.stateless or part.converses):
+        if live and not (cell_plan.stateless or cell_plan.converses):
             folders = layout.directory(live.address), version.directory(node.address)
             try:
                 await trio.to_thread.run_sync(copy_cell_db, *folders)

@@ -5,11 +5,11 @@ from attrs import frozen
 from colony.model.node import Node
 from colony.model.powers import Declaration
 from colony.model.substitution import env_tokens
-from colony.runtime.rehearsing.order import Runs
+from colony.runtime.rehearsing.job import Runs
 
 
 @frozen
-class Difference:
+class CellChange:
     """Between a cell after a change, and the live cell that it is or replaces."""
 
     old: Node | None
@@ -39,7 +39,7 @@ class Asker:
     widens: bool = False  # the change may open a new way to some power
 
 
-def runs(declared: Declaration, difference: Difference, asker: Asker, *, is_model: bool) -> Runs:
+def runs(declared: Declaration, difference: CellChange, asker: Asker, *, is_model: bool) -> Runs:
     if declared.powers is None:
         return Runs.NOTHING
     if not asker.is_operator:
@@ -52,7 +52,7 @@ def runs(declared: Declaration, difference: Difference, asker: Asker, *, is_mode
     return Runs.READ_ONLY if declared.harmless_start else Runs.NOTHING
 
 
-def _needs_no_person(declared: Declaration, difference: Difference) -> bool:
+def _needs_no_person(declared: Declaration, difference: CellChange) -> bool:
     """Whether its code, its endpoints, its grants and its secrets are those that a person chose."""
     old, new, changed = difference.old, difference.new, difference.params
     written = new.config.document.get("params") or {}

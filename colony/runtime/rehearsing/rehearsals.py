@@ -29,8 +29,8 @@ from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.offers import OfferRegistry
 from colony.runtime.rehearsing.copying import Copier
-from colony.runtime.rehearsing.host import Failed, Host, clean_up, start_process
-from colony.runtime.rehearsing.order import CALLS_PER_TURN, Order
+from colony.runtime.rehearsing.host import Failed, RehearsalProcess, clean_up, start_process
+from colony.runtime.rehearsing.job import CALLS_PER_TURN, Job
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.proposals import UNKNOWN
 from colony.runtime.rewiring.rewirer import OPERATOR, Rewirer
@@ -146,15 +146,15 @@ class Rehearsals:
             plan, env = await trio.to_thread.run_sync(self._rewirer.planned, document, origin)
             if isinstance(plan, Refusal):
                 return verdicts.without_secrets(plan, document, env)
-            host = await self._host(plan, env, last, min(cap, usual) if agent else cap, agent)
-            if isinstance(host, Refusal):
-                return verdicts.without_secrets(host, document, env)
+            process = await self._launch(plan, env, last, min(cap, usual) if agent else cap, agent)
+            if isinstance(process, Refusal):
+                return verdicts.without_secrets(process, document, env)
             now = int(self._services.clock.now())
             rehearsal = Rehearsal(new_id(), agent, now, self._dispatcher.topology.version)
             self._by_id[rehearsal.id] = rehearsal
             for old in [old for old in self.recent()[KEPT:] if old.state != "running"]:
                 del self._by_id[old.id]
-            self._services.tasks.spawn(self._attend, rehearsal, host)
+            self._services.tasks.spawn(self._attend, rehearsal, process)
         return rehearsal
 
     async def start_deploy(
@@ -178,9 +178,9 @@ class Rehearsals:
             detail = f"{running} rehearsals are running. Wait for one, or cancel it"
             raise Conflict("too_many_rehearsals", detail)
 
-    async def _host(
+    async def _launch(
         self, plan: Plan, env: Mapping[str, str], last: int, cap: int, agent: str | None
-    ) -> Host | Refusal:
+    ) -> RehearsalProcess | Refusal:
         services, dispatcher = self._services, self._dispatcher
         layout, topology = services.layout, dispatcher.topology
         copier = Copier(
@@ -193,15 +193,15 @@ class Rehearsals:
             env=env,
         )
 
-        def copy(folder: Path) -> Order:
+        def copy(folder: Path) -> Job:
             before = copier.before(folder / "before")
             after = copier.after(folder / "after", plan, before, by_operator=agent is None)
             services.children.share_cache(folder, before.root, after.root)
             (after.root / CHECKS).unlink(missing_ok=True)
             brought = CHECKS in plan.root_files and not agent
-            edited = any(part.changed for part in after.parts.values())
+            edited = any(cell_plan.changed for cell_plan in after.cell_plans.values())
             rewired = plan.nodes_put or plan.edges_added or plan.edges_removed
-            order = Order(
+            job = Job(
                 before=before,
                 after=after,
                 differs=bool(edited or rewired or before.settings != after.settings),
@@ -219,27 +219,27 @@ class Rehearsals:
                 ),
                 agent=agent,
             )
-            order.write(folder)
-            return order
+            job.write(folder)
+            return job
 
         child: Child = await start_process(services.children)
-        folder, host = None, None
+        folder, process = None, None
         try:
             folder = await to_the_end(services.children.temporary_folder)
-            order = await trio.to_thread.run_sync(copy, folder)
+            job = await trio.to_thread.run_sync(copy, folder)
             graphs = {"before": topology, "after": plan.topology}
             live = lambda: dispatcher.topology  # noqa: E731
-            host = Host(services, self._budget, live, child, folder, order, graphs)
+            process = RehearsalProcess(services, self._budget, live, child, folder, job, graphs)
         except Faults as error:
             return Refusal("staging", error.violations)
         except (Problems, Invalid, OSError, apsw.Error) as error:
             return verdicts.refusal("rehearsal", "schema", f"the copy cannot be made: {error}")
         finally:
-            if host is None:
+            if process is None:
                 await clean_up(child, folder)
-        return host
+        return process
 
-    async def _attend(self, rehearsal: Rehearsal, host: Host) -> None:
+    async def _attend(self, rehearsal: Rehearsal, process: RehearsalProcess) -> None:
         def on_progress(progress: JsonObject) -> None:
             rehearsal.progress = progress
             self._announce(rehearsal)
@@ -247,13 +247,13 @@ class Rehearsals:
         state: State = "cancelled"
         try:
             with rehearsal._scope:
-                rehearsal.report, state = await host.attend(on_progress), "done"
+                rehearsal.report, state = await process.attend(on_progress), "done"
         except Exception as error:  # The live colony goes on, whatever a rehearsal meets.
             cause = first_cause(error)
             said = str(cause) if isinstance(cause, Failed) else type(cause).__name__
             rehearsal.fault, state = said, "failed"
         finally:
-            await clean_up(host.child, host.folder)
+            await clean_up(process.child, process.folder)
             rehearsal.state = state
             rehearsal._ended.set()
         log.info("rehearsal_ended", id=rehearsal.id, state=state, verdict=rehearsal.verdict)

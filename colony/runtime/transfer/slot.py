@@ -69,7 +69,7 @@ class _Request:
 
 
 @frozen
-class _Part:
+class _TableData:
     table: str
     schema: dict[str, Json]
     rows: list[dict[str, Json]]
@@ -177,7 +177,7 @@ async def _import(
 
     def parts() -> Iterator[Seed]:
         if folder is None:
-            part = structure(_Part, slot)
+            part = structure(_TableData, slot)
             yield Seed(part.table, part.schema, part.rows)
         else:
             yield from folder.read_tables(request.addressed)

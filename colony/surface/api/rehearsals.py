@@ -8,7 +8,7 @@ from colony.model.message import Role
 from colony.mutation.plan import Refusal
 from colony.runtime.admin.query_params import BadQuery, Param
 from colony.runtime.core.faults import Forbidden
-from colony.runtime.rehearsing.order import CALLS_PER_TURN
+from colony.runtime.rehearsing.job import CALLS_PER_TURN
 from colony.runtime.rehearsing.rehearsals import DEFAULT_TURNS, MAX_TURNS, Rehearsal
 from colony.runtime.rewiring import verdicts
 from colony.runtime.rewiring.deploys import located

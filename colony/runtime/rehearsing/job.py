@@ -15,7 +15,7 @@ from colony.model.topology import Topology
 # The cap on model calls where none is given, and the most that an agent gets.
 CALLS_PER_TURN = 10
 
-_FILE = "order.pickle"
+_FILE = "job.pickle"
 
 
 class Runs(Enum):
@@ -27,8 +27,8 @@ class Runs(Enum):
 
 
 @frozen(kw_only=True)
-class Part:
-    """The part that one cell plays."""
+class CellPlan:
+    """How one cell differs from the live one, and what it may run."""
 
     former: Address | None  # of the live cell that it is or replaces
     changed: bool
@@ -51,14 +51,14 @@ class Version:
     root: Path  # of its copy
     topology: Topology
     settings: Settings
-    parts: Mapping[str, Part]  # by cell id
+    cell_plans: Mapping[str, CellPlan]  # by cell id
 
     def directory(self, address: Address) -> Path:
         return self.root / "main" / address[1:]
 
 
 @frozen(kw_only=True)
-class Order:
+class Job:
     before: Version
     after: Version
     differs: bool
@@ -77,6 +77,6 @@ class Order:
         (folder / _FILE).write_bytes(pickle.dumps(self))
 
     @staticmethod
-    def read(folder: Path) -> "Order":
-        order: Order = pickle.loads((folder / _FILE).read_bytes())
-        return order
+    def read(folder: Path) -> "Job":
+        job: Job = pickle.loads((folder / _FILE).read_bytes())
+        return job
