@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import PATIENCE, Daemon
+from tests.support.daemon import PATIENCE, Served
 from tests.support.openai_server import calls, openai_server_thread
 
 REPOSITORY = Path(__file__).parents[2]
@@ -54,10 +54,6 @@ def answer(request):
     if last["content"] in TOOL_CALLS and "Never use a tool" not in first["content"]:
         return calls(TOOL_CALLS[last["content"]])
     return "Green."
-
-
-class Served(Daemon):
-    verb = "serve"
 
 
 class Reader:

@@ -3,13 +3,16 @@
 python -m tests.release.stored_colony tests/release/formats/2.tar.gz
 """
 
+import shutil
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 from colony.kernel import ActionProposal, ColonyKernel, ColonyKernelConfig
-from tests.support.daemon import Daemon
+from tests.cells.chat_support import post, said
+from tests.support.daemon import Daemon, Served, run_colony
+from tests.support.openai_server import calls, openai_server_thread
 from tests.support.trees import cell, edge, hive, says, tool_call, write_template, write_tree
 
 PASSPHRASE = "only for this fixture"
@@ -74,7 +77,30 @@ def operate(daemon):
     daemon.post("/later", note("still in the mail"))
 
 
+def use_model(shop, model):
+    (shop / ".env").write_text(f"BASE_URL={model.url}\nMODEL=any\nAPI_KEY=\n")
+
+
+def serve_project(shop):
+    """Leaves a thread, a memory, a held refund, a reminder that is due, and a deploy to undo."""
+    assert run_colony("init", shop, "--starter", "support").returncode == 0
+    shutil.rmtree(shop / ".schemas")
+    acts = calls(
+        ("memory_remember", {"texts": ["Rides a tandem."]}),
+        ("refund", {"id": "B2", "amount": 12.5}),
+        ("remind", {"text": "Pump the tyres.", "in_seconds": 30}),
+    )
+    with openai_server_thread(acts, "Noted.") as model:
+        use_model(shop, model)
+        with Served(shop, "--log-file", "off", "--no-auth") as daemon:
+            assert said(post(daemon.http, "Refund my bell.", "c", user="u")) == "Noted."
+            (shop / "main/support/prompt.md").write_text("The second prompt.")
+            assert run_colony("deploy", shop, "--api", daemon.api).returncode == 0
+    shutil.rmtree(shop / ".colony/.cache", ignore_errors=True)
+
+
 def write(folder):
+    serve_project(folder / "shop")
     wires = [edge("./notes", f".{path}", "has(hop.never)") for path in CELLS if path != "/notes"]
     nodes = CELLS | {"/": hive(*wires)}
     root = write_tree(folder / "colony", nodes, {"gate": {"mode": "enforce"}})

@@ -7,15 +7,23 @@ from pathlib import Path
 import pytest
 
 from colony.storage.migrations import FORMAT_VERSION
-from tests.release.stored_colony import LONG_TEXT, PASSPHRASE, SCHEDULE, note, open_kernel
-from tests.support.daemon import Daemon
-from tests.support.openai_server import openai_server_thread
+from tests.cells.chat_support import post, said
+from tests.release.stored_colony import (
+    LONG_TEXT,
+    PASSPHRASE,
+    SCHEDULE,
+    note,
+    open_kernel,
+    use_model,
+)
+from tests.support.daemon import Daemon, Served
+from tests.support.openai_server import calls, openai_server_thread
 from tests.support.trees import says, tool_call
 
 FORMATS = Path(__file__).with_name("formats")
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION))
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path):
     with tarfile.open(FORMATS / f"{request.param}.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "tar_filter", None)
@@ -72,6 +80,34 @@ def test_stored_colony_goes_on_where_it_stopped(stored):
         post(f"/colony/mutations/{first}/undo")
         targets = {edge["to"] for edge in daemon.get("/colony/graph")["graph"]["edges"]}
         assert "/wished" in targets and "/added" not in targets
+
+
+@pytest.mark.parametrize("stored", range(2, FORMAT_VERSION + 1), indirect=True)
+def test_stored_project_keeps_its_conversations_and_all_that_waited(stored):
+    def think(request):
+        last = request.json["messages"][-1]
+        asked = last["role"] == "user"
+        return calls(("memory_search", {"query": "rides"})) if asked else last["content"]
+
+    with openai_server_thread(default=think) as model:
+        use_model(stored / "shop", model)
+        with Served(stored / "shop", "--no-auth") as daemon:
+
+            def next_answer(after):
+                page = daemon.get("/chat/conversations/c", user="u", after=after, wait=60)
+                return page["turns"][0]["content"]
+
+            assert "Pump the tyres." in next_answer(1)
+            [held] = daemon.get("/colony/approvals")["approvals"]
+            daemon.http.post(f"/colony/approvals/{held['id']}", json={"decision": "approve"})
+            assert next_answer(2) == "Refunded 12.50 euros for order B2."
+            assert daemon.get("/colony/conversations", text="my bell")["total"] == 1
+
+            deploy = daemon.get("/colony/mutations")["mutations"][-1]["id"]
+            daemon.http.post(f"/colony/mutations/{deploy}/undo").raise_for_status()
+            assert "Rides a tandem." in said(post(daemon.http, "What do I ride?", "c", user="u"))
+            prompt, first, *_ = model.requests[-1].json["messages"]
+            assert "bicycle shop" in prompt["content"] and first["content"] == "Refund my bell."
 
 
 def test_stored_kernel_keeps_its_trust_and_its_ledger(stored):
