@@ -213,8 +213,12 @@ class Recording:
                 for part in _last(said, "tool_call"):
                     match parsed(part.get("text")):
                         case {"name": str() as name, **rest}:
-                            waiting[thread, str(part.get("id"))] = len(calls)
-                            calls.append(Call(name, parsed(rest.get("arguments") or "{}")))
+                            key = thread, str(part.get("id"))
+                            call = Call(name, parsed(rest.get("arguments") or "{}"))
+                            # A guard in front of the model passes the same call on.
+                            if key not in waiting or calls[waiting[key]] != call:
+                                waiting[key] = len(calls)
+                                calls.append(call)
             for part in _last(said, "tool_result"):
                 if (index := waiting.pop((thread, str(part.get("id"))), None)) is not None:
                     calls[index] = evolve(calls[index], result=str(part.get("text") or ""))

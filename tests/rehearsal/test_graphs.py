@@ -11,6 +11,7 @@ SANDBOX = {"trust": "restricted", "filesystem": {"runtime": True}}
 PASSES = (
     "import json, sys\nprint(json.dumps({'messages': json.load(sys.stdin)['body']['messages']}))"
 )
+PASSES_WHOLE = "import json, sys\nprint(json.dumps(json.load(sys.stdin)['body']))"
 
 
 def model_of(request):
@@ -89,3 +90,21 @@ async def test_a_pipeline_that_keeps_its_turn_in_a_store_comes_to_its_answer(tmp
         steps = [steps[0], told("delete", where={"n": {"gt": 0}})]
         report = await report_of(colony, retune("run", steps=steps))
         assert (report["verdict"], report["same"]) == ("same", 1), json.dumps(report)
+
+
+async def test_a_guard_in_front_of_the_model_doubles_no_call(tmp_path):
+    async with openai_server(default=model_of) as model, world() as (url, _):
+        guard = {"runner": "python3", "script_inline": PASSES_WHOLE, "sandbox": SANDBOX}
+        pairs = ("agent", "guard"), ("guard", "model"), ("agent", "orders")
+        nodes = {
+            "/": hive(*(call_edge(*pair) for pair in pairs), edge(".", "./agent", call=True)),
+            "/agent": cell("agent", {"instructions": "calm"}),
+            "/guard": cell("code", guard, offers={"passes": True}),
+            "/model": cell("llm", model.params()),
+            "/orders": cell("python", {"source": ORDERS, "env": {"WORLD": url, "TOKEN": "secret"}}),
+        }
+        async with boot(write_tree(tmp_path, nodes)) as colony:
+            await colony.send(says("go"), "/", context={"channel": "c"})
+            [example] = (await report_of(colony, retune("agent", instructions="keen")))["examples"]
+    for side in ("before", "after"):
+        assert [call["name"] for call in example[side]["calls"]] == ["refund"]
