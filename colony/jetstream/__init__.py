@@ -3,7 +3,7 @@
 Only `session` imports nats-py, which is an extra.
 """
 
-from colony.jetstream.broker import Broker, check, open_broker
+from colony.jetstream.broker import Broker, open_broker
 from colony.jetstream.latest import offered_by
 from colony.jetstream.queues import Letter, Queue, Refused, TooLarge, name_fault
 from colony.jetstream.server import Server, missing_extra
@@ -15,7 +15,6 @@ __all__ = [
     "Refused",
     "Server",
     "TooLarge",
-    "check",
     "missing_extra",
     "name_fault",
     "offered_by",

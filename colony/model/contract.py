@@ -47,21 +47,24 @@ class Contract:
     def reads_attachments(self) -> bool:
         return any(field.name == "attachments" for field in self.consumes_body)
 
-    def check_consumes(self, body: JsonObject, context: JsonObject, hop: JsonObject) -> str | None:
-        """The first fault, if any. An optional key is not looked at."""
-        for part, fields, given in (
-            ("body", self.consumes_body, body),
-            ("context", self.consumes_context, context),
-            ("hop", self.consumes_hop, hop),
-        ):
-            for field in fields:
-                if field.required and (fault := field.fault(part, given)):
-                    return fault
-        return None
-
     def check_emits(self, body: JsonObject, hop: JsonObject) -> str | None:
         for part, fields, given in (("body", self.emits_body, body), ("hop", self.emits_hop, hop)):
             for field in fields:
                 if fault := field.fault(part, given):
                     return fault
         return None
+
+
+def check_consumes(
+    contract: Contract, body: JsonObject, context: JsonObject, hop: JsonObject
+) -> str | None:
+    """The first fault, if any. An optional key is not looked at."""
+    for part, fields, given in (
+        ("body", contract.consumes_body, body),
+        ("context", contract.consumes_context, context),
+        ("hop", contract.consumes_hop, hop),
+    ):
+        for field in fields:
+            if field.required and (fault := field.fault(part, given)):
+                return fault
+    return None

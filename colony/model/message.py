@@ -118,9 +118,6 @@ class Message(NamedTuple):
     calls: tuple[OpenCall, ...] = ()  # the calls that it is part of, the innermost last
     answers: str | None = None  # the id of the call that it returns from
 
-    def as_late(self) -> Message:
-        return self._replace(calls=tuple(call._replace(late=True) for call in self.calls))
-
     def to_json(self) -> JsonObject:
         return {
             "id": self.id,
@@ -159,6 +156,10 @@ class Message(NamedTuple):
             tuple(map(OpenCall.from_json, stored.get("calls", ()))),
             stored.get("answers"),
         )
+
+
+def as_late(message: Message) -> Message:
+    return message._replace(calls=tuple(call._replace(late=True) for call in message.calls))
 
 
 class Emission(NamedTuple):

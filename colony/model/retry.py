@@ -16,22 +16,24 @@ class Retry:
     on: tuple[str, ...] = ()  # error codes; none stands for all
     idempotent: bool = False  # a message that may have had an effect can be run again
 
-    def covers(self, hop: JsonObject, attempt: int, *, repeatable: bool) -> bool:
-        """Whether the error in `hop` ends try number `attempt`, from 0, with another try.
 
-        A cell sets `hop.retryable` to true if nothing happened, and to false if no try will do.
-        """
-        retryable = hop.get("retryable")
-        wanted = hop["error_code"] in self.on if self.on else retryable is not False
-        safe = repeatable or self.idempotent or retryable is True
-        return wanted and safe and attempt + 1 < self.attempts
+def is_retried(retry: Retry, hop: JsonObject, attempt: int, *, repeatable: bool) -> bool:
+    """Whether the error in `hop` ends try number `attempt`, from 0, with another try.
 
-    def wait_ms(self, hop: JsonObject, attempt: int, chance: float) -> float:
-        """`chance` is from 0 to 1. It spreads the tries of messages that failed together."""
-        asked = hop.get("retry_after_ms")
-        if isinstance(asked, int | float) and asked > 0:
-            return min(asked, MAX_WAIT_MS) * (1 + chance / 10)
-        return min(self.backoff_ms << attempt, MAX_WAIT_MS) * (1 + chance / 2)
+    A cell sets `hop.retryable` to true if nothing happened, and to false if no try will do.
+    """
+    retryable = hop.get("retryable")
+    wanted = hop["error_code"] in retry.on if retry.on else retryable is not False
+    safe = repeatable or retry.idempotent or retryable is True
+    return wanted and safe and attempt + 1 < retry.attempts
+
+
+def retry_wait_ms(retry: Retry, hop: JsonObject, attempt: int, chance: float) -> float:
+    """`chance` is from 0 to 1. It spreads the tries of messages that failed together."""
+    asked = hop.get("retry_after_ms")
+    if isinstance(asked, int | float) and asked > 0:
+        return min(asked, MAX_WAIT_MS) * (1 + chance / 10)
+    return min(retry.backoff_ms << attempt, MAX_WAIT_MS) * (1 + chance / 2)
 
 
 def read_retry(block: Reader) -> Retry:

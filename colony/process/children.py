@@ -186,27 +186,6 @@ class Children:
             raise
         return child
 
-    def cache_folder(self, name: str) -> Path:
-        """A folder in the root that outlasts this run, but is in no backup. Blocks."""
-        if not self._cache.exists():
-            self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self._cache / ".gitignore").write_text("*\n")
-        (folder := self._cache / name).mkdir(exist_ok=True)
-        return folder.resolve()
-
-    def share_cache(self, *roots: Path) -> None:
-        """Let the colonies at these roots use what this one has installed or fetched. Blocks."""
-        self.cache_folder(ENVIRONMENTS)
-        kept = [path for path in self._cache.glob("*/") if not path.name.startswith("run-")]
-        for root in roots:
-            (root / CACHE).mkdir(mode=0o700, exist_ok=True)
-            for path in filter(Path.is_dir, kept):
-                (root / CACHE / path.name).symlink_to(path.resolve())
-
-    def temporary_folder(self) -> Path:
-        """A new folder, which is gone when this run ends, or else at the next boot. Blocks."""
-        return Path(tempfile.mkdtemp(dir=self.cache_folder(_run_folder(self.run))))
-
     def plan(self, sandbox: Sandbox | None, *, python: bool = False) -> Plan | None:
         """What a child must do to enter `sandbox`, or `SandboxError`. Blocks."""
         if not (sandbox and sandbox.restricted):
@@ -291,6 +270,30 @@ async def open_children(
     finally:
         if children._starter or children._cache.exists():
             await to_the_end(children._close)
+
+
+def cache_folder(children: Children, name: str) -> Path:
+    """A folder in the root that outlasts this run, but is in no backup. Blocks."""
+    if not children._cache.exists():
+        children._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (children._cache / ".gitignore").write_text("*\n")
+    (folder := children._cache / name).mkdir(exist_ok=True)
+    return folder.resolve()
+
+
+def share_cache(children: Children, *roots: Path) -> None:
+    """Let the colonies at these roots use what this one has installed or fetched. Blocks."""
+    cache_folder(children, ENVIRONMENTS)
+    kept = [path for path in children._cache.glob("*/") if not path.name.startswith("run-")]
+    for root in roots:
+        (root / CACHE).mkdir(mode=0o700, exist_ok=True)
+        for path in filter(Path.is_dir, kept):
+            (root / CACHE / path.name).symlink_to(path.resolve())
+
+
+def temporary_folder(children: Children) -> Path:
+    """A new folder, which is gone when this run ends, or else at the next boot. Blocks."""
+    return Path(tempfile.mkdtemp(dir=cache_folder(children, _run_folder(children.run))))
 
 
 def _reap(note: Path) -> None:

@@ -14,6 +14,7 @@ from attrs import evolve
 from colony.cell import Cell, CellDb, Delivery, Emission, Lifetime, Replay
 from colony.cell.db import connect
 from colony.model.node import Node
+from colony.model.retry import is_retried, retry_wait_ms
 from colony.rehearsal.link import Link, Stop
 from colony.runtime.core import faults
 from colony.runtime.rehearsing.job import CellPlan
@@ -59,12 +60,14 @@ class RealCell:
             policy = cell.retry_for(delivery) if error else None
             repeatable = bool(policy) and cell.replay_for(delivery) is Replay.REPEAT
             if not (
-                error and policy and policy.covers(error, delivery.attempt, repeatable=repeatable)
+                error
+                and policy
+                and is_retried(policy, error, delivery.attempt, repeatable=repeatable)
             ):
                 return said
             if may_retry and not may_retry():
                 return said
-            await trio.sleep(policy.wait_ms(error, delivery.attempt, random.random()) / 1000)
+            await trio.sleep(retry_wait_ms(policy, error, delivery.attempt, random.random()) / 1000)
             delivery.attempt += 1
 
     async def _live(self) -> None:

@@ -8,7 +8,7 @@ import orjson
 
 from colony.model.address import COLONY, Address
 from colony.model.json import dumps
-from colony.model.message import EXTERNAL, Body, DeadLetter, Message, OpenCall, Role
+from colony.model.message import EXTERNAL, Body, DeadLetter, Message, OpenCall, Role, as_late
 
 _MESSAGE = (
     "id, trace_id, parent_message_id, from_path, to_path, reply_to, ttl, headers, body_kind,"
@@ -213,7 +213,7 @@ def move_parked(connection: apsw.Connection, moves: Sequence[tuple[Address, Addr
 
 def insert_dead_letter(connection: apsw.Connection, dead: DeadLetter, redacted: bool) -> None:
     # Its death has answered its calls, so what comes of a redrive is a late answer.
-    message = dead.message.as_late()
+    message = as_late(dead.message)
     connection.execute(
         "INSERT INTO dead_letters (sender_path, original_target, resolved_target, error_code,"
         " trace_id, created_at, message_json, detail, message_id, redacted)"

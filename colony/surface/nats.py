@@ -20,12 +20,12 @@ from colony.jetstream import (
     Refused,
     Server,
     TooLarge,
-    check,
     latest,
     name_fault,
     open_broker,
     queues,
 )
+from colony.jetstream.broker import check
 from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Message

@@ -20,7 +20,13 @@ import trio
 from colony.model.redaction import redact, secrets_in
 from colony.model.structure import Invalid
 from colony.process import standalone
-from colony.process.children import ENVIRONMENTS, Children, to_the_end
+from colony.process.children import (
+    ENVIRONMENTS,
+    Children,
+    cache_folder,
+    temporary_folder,
+    to_the_end,
+)
 from colony.process.dialogue import start_failure
 from colony.process.output import Output
 from colony.process.python.metadata import Metadata
@@ -57,7 +63,7 @@ async def install(
     environment = await to_the_end(lambda: _place(children, folder / entry, digest, metadata))
     if environment.exists():
         return environment
-    work = await to_the_end(children.temporary_folder)
+    work = await to_the_end(partial(temporary_folder, children))
     try:
         script = work / "code" / entry
         lock = script.with_name(f"{script.name}.lock")
@@ -88,7 +94,7 @@ def _place(children: Children, script: Path, digest: str, metadata: Metadata) ->
     for path in (script.with_name(f"{script.name}.lock"), *_wheels(metadata)):
         if path.is_file():
             key.update(path.read_bytes())
-    return children.cache_folder(ENVIRONMENTS) / key.hexdigest()[:32]
+    return cache_folder(children, ENVIRONMENTS) / key.hexdigest()[:32]
 
 
 def _wheels(metadata: Metadata) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from attrs import field, frozen
 
 from colony.model.redaction import redact, secrets_in
-from colony.process.children import Children, to_the_end
+from colony.process.children import Children, temporary_folder, to_the_end
 from colony.process.python import snapshot
 from colony.process.python.install import LOCK, install, site_packages
 from colony.process.python.metadata import read_metadata
@@ -20,7 +20,7 @@ class Snapshot:
     """A folder that is removed once no program refers to it."""
 
     def __init__(self, children: Children) -> None:
-        self.path = children.temporary_folder()
+        self.path = temporary_folder(children)
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 

@@ -16,7 +16,7 @@ from attrs import evolve
 
 from colony.model.json import Json, JsonObject
 from colony.process import standalone
-from colony.process.children import Child, Children, to_the_end
+from colony.process.children import Child, Children, temporary_folder, to_the_end
 from colony.process.dialogue import Frames, start_failure
 from colony.process.json_lines import MAX_LINE_BYTES, JsonLines, LineTooLong
 from colony.process.python.program import Program
@@ -72,7 +72,7 @@ class Worker:
         """Returns when the process is gone. Every request has then been answered."""
         scratch = None
         try:
-            scratch = await to_the_end(children.temporary_folder)
+            scratch = await to_the_end(partial(temporary_folder, children))
             self._child = await _start(children, self._program, scratch)
             try:
                 await self._attend(options)

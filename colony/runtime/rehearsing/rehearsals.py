@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +23,7 @@ from colony.model.message import Role
 from colony.model.structure import Invalid
 from colony.mutation.plan import Plan, Refusal
 from colony.process import Child
-from colony.process.children import to_the_end
+from colony.process.children import share_cache, temporary_folder, to_the_end
 from colony.runtime.core.faults import Conflict, NotFound, first_cause
 from colony.runtime.core.feed import Event
 from colony.runtime.core.services import Services
@@ -196,7 +197,7 @@ class Rehearsals:
         def copy(folder: Path) -> Job:
             before = copier.before(folder / "before")
             after = copier.after(folder / "after", plan, before, by_operator=agent is None)
-            services.children.share_cache(folder, before.root, after.root)
+            share_cache(services.children, folder, before.root, after.root)
             (after.root / CHECKS).unlink(missing_ok=True)
             brought = CHECKS in plan.root_files and not agent
             edited = any(cell_plan.changed for cell_plan in after.cell_plans.values())
@@ -225,7 +226,7 @@ class Rehearsals:
         child: Child = await start_process(services.children)
         folder, process = None, None
         try:
-            folder = await to_the_end(services.children.temporary_folder)
+            folder = await to_the_end(partial(temporary_folder, services.children))
             job = await trio.to_thread.run_sync(copy, folder)
             graphs = {"before": topology, "after": plan.topology}
             live = lambda: dispatcher.topology  # noqa: E731

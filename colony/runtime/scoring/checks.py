@@ -19,7 +19,7 @@ from colony.model.faults import Faults
 from colony.model.structure import Invalid
 from colony.model.violation import Violation
 from colony.process import Children, Sandbox
-from colony.process.children import to_the_end
+from colony.process.children import temporary_folder, to_the_end
 from colony.process.python import Program, WorkerError, Workers, prepare
 from colony.process.sandbox.profile import Filesystem
 
@@ -93,7 +93,7 @@ async def try_checks(children: Children, source: bytes | None) -> None:
 async def _prepare(
     children: Children, source: bytes
 ) -> tuple[Program, tuple[str, ...], dict[str, Judge]]:
-    folder = await to_the_end(children.temporary_folder)
+    folder = await to_the_end(partial(temporary_folder, children))
     try:
         await to_the_end(partial((folder / CHECKS).write_bytes, source))
         program, found = await prepare(children, folder, _SERVICE, file=CHECKS, sandbox=_SANDBOX)

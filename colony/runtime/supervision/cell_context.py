@@ -20,7 +20,15 @@ from colony.model.address import Address
 from colony.model.contract import Contract
 from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, dumps, is_storable
-from colony.model.message import MAX_HEADER_BYTES, Body, Cause, DeadLetter, Emission, Message
+from colony.model.message import (
+    MAX_HEADER_BYTES,
+    Body,
+    Cause,
+    DeadLetter,
+    Emission,
+    Message,
+    as_late,
+)
 from colony.model.node import Node
 from colony.model.offers import Available, Offers
 from colony.model.redaction import Secrets
@@ -237,7 +245,7 @@ class Context:
     def way_back(self, delivery: Delivery) -> str:
         ttl = self._services.settings.message_default_ttl
         bare = delivery.message._replace(body=_NO_BODY, hop={}, ttl=ttl, answers=None)
-        return dumps(bare.as_late().to_json())
+        return dumps(as_late(bare).to_json())
 
     async def call(
         self,

@@ -14,9 +14,11 @@ import trio
 
 from colony.cel import Budget
 from colony.cell import Cell, Delivery, Emission, Lifetime, Replay, pending, text_turn
+from colony.model.contract import check_consumes
 from colony.model.ids import new_id
 from colony.model.json import JsonObject
 from colony.model.message import Body, Cause, DeadLetter
+from colony.model.retry import is_retried, retry_wait_ms
 from colony.routing import error_reply
 from colony.runtime.core.services import Services
 from colony.runtime.delivery.bodies import BlobFault, expand, load_body
@@ -211,7 +213,7 @@ class Handler:
         message, contract = delivery.message, self.context.contract
         if message.answers is not None:
             return  # The contract describes requests.
-        if fault := contract.check_consumes(delivery.body, message.context, message.hop):
+        if fault := check_consumes(contract, delivery.body, message.context, message.hop):
             raise _Refused(Cause.CONSUMES_VIOLATION, fault, answer=True)
 
     async def _mark_start(self, item: QueuedDelivery, rule: Replay) -> None:
@@ -294,9 +296,9 @@ class Handler:
         if policy is None or item.redacted or delivery.is_answer:
             return False
         repeatable = self.cell.replay_for(delivery) is Replay.REPEAT
-        if not policy.covers(error, delivery.attempt, repeatable=repeatable):
+        if not is_retried(policy, error, delivery.attempt, repeatable=repeatable):
             return False
-        wait_ms = policy.wait_ms(error, delivery.attempt, random.random())
+        wait_ms = retry_wait_ms(policy, error, delivery.attempt, random.random())
         progress = item.progress._replace(attempt=delivery.attempt + 1, key=item.key)
         code, trace_id = error["error_code"], item.message.trace_id
         data = {"error_code": code, "attempt": progress.attempt, "wait_ms": round(wait_ms)}
