@@ -144,7 +144,9 @@ class Rehearsals:
             if lock.statistics().owner is not trio.lowlevel.current_task():
                 await stack.enter_async_context(lock)
             self._require_room(agent)
-            plan, env = await trio.to_thread.run_sync(self._rewirer.planned, document, origin)
+            plan, env = await trio.to_thread.run_sync(
+                self._rewirer.planning.planned, document, origin
+            )
             if isinstance(plan, Refusal):
                 return verdicts.without_secrets(plan, document, env)
             process = await self._launch(plan, env, last, min(cap, usual) if agent else cap, agent)
@@ -168,7 +170,7 @@ class Rehearsals:
         prune: bool = False,
     ) -> Rehearsal | Refusal:
         """Like `start`, for what deploying this project would change."""
-        with self._rewirer.lending(bundle.contents()):
+        with self._rewirer.planning.lending(bundle.contents()):
             document = bundle.mutation(prune=prune)
             return await self.start(document, last, origin, max_model_calls=max_model_calls)
 

@@ -56,7 +56,7 @@ class Deploys:
         self, bundle: Bundle, origin: Origin = OPERATOR, *, prune: bool = False, replay: int = 0
     ) -> Verdict:
         """Nothing is stored, and no code is imported."""
-        with self._rewirer.lending(bundle.contents()):
+        with self._rewirer.planning.lending(bundle.contents()):
             verdict = await self._rewirer.preview(bundle.mutation(prune=prune), replay, origin)
         return await located(verdict, bundle.files)
 

@@ -6,12 +6,9 @@ one half done. Planning reads the disk and therefore runs in a thread; traffic g
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import apsw
@@ -19,7 +16,6 @@ import structlog
 import trio
 from attrs import evolve
 
-from colony.model.faults import Faults
 from colony.model.ids import NIL, new_id
 from colony.model.json import Json, JsonObject
 from colony.model.topology import Topology
@@ -36,19 +32,16 @@ from colony.runtime.core.services import Services
 from colony.runtime.delivery.dispatcher import Dispatcher
 from colony.runtime.delivery.ingress import IngressRefused
 from colony.runtime.delivery.offers import OfferRegistry
-from colony.runtime.disk.facts import disk_facts
-from colony.runtime.disk.past import StoredPast
-from colony.runtime.disk.staging import StagingArea, has_disk_ops
-from colony.runtime.rewiring import limits, secrecy, verdicts
+from colony.runtime.rewiring import secrecy, verdicts
 from colony.runtime.rewiring.executor import PlanExecutor, RollForwardFailed
 from colony.runtime.rewiring.listings import list_templates
+from colony.runtime.rewiring.planning import Planning, entry_planner, whole_planner
 from colony.runtime.rewiring.proposals import proposer
 from colony.runtime.rewiring.receipts import send_receipt
 from colony.runtime.rewiring.replay import replay_recent
 from colony.runtime.rewiring.verdicts import Attempt, Gate, NotYet, Origin, Planner, Verdict
 from colony.runtime.supervision.supervisors import Supervisors
 from colony.storage import deployed, history, library
-from colony.storage.env import read_env
 from colony.storage.journal import JournalUnavailable
 from colony.storage.library import Catalog
 from colony.storage.problems import Problem, Problems
@@ -85,7 +78,7 @@ class Rewirer:
         self._dispatcher = dispatcher
         self._supervisors = supervisors
         self._offers = offers
-        self._lent: list[dict[str, bytes]] = []
+        self.planning = Planning(services, dispatcher, supervisors, offers, lambda: self.catalog)
 
     async def submit(
         self, document: Json, origin: Origin = OPERATOR, lent: dict[str, bytes] | None = None
@@ -118,7 +111,9 @@ class Rewirer:
 
     async def retry(self, attempt: Attempt, veto: Refusal | None) -> Verdict:
         """Plan and apply what was held, or log the `veto`. Call it from within `serialized`."""
-        return await self._single(attempt, (lambda *_: veto) if veto else _whole(attempt.document))
+        return await self._single(
+            attempt, (lambda *_: veto) if veto else whole_planner(attempt.document)
+        )
 
     async def rescan(self) -> Verdict:
         return await self.serialized(self._rescan)
@@ -127,7 +122,7 @@ class Rewirer:
         """The plan, or the refusal that `submit` would give. Nothing under the root changes."""
         async with self._queue(origin), self.lock:
             before = self._dispatcher.topology
-            planned = await trio.to_thread.run_sync(self._dry_run, document, origin)
+            planned = await trio.to_thread.run_sync(self.planning.dry_run, document, origin)
         if isinstance(planned, Plan):
             shown = planned.to_json()
             if replay > 0:
@@ -143,19 +138,10 @@ class Rewirer:
                 return verdicts.of_malformed_manifest(malformed)
         return Verdict.of("mutation", outcome)
 
-    @contextmanager
-    def lending(self, contents: dict[str, bytes]) -> Iterator[None]:
-        """Let plans find these files by digest. They are stored only if a plan needs them."""
-        self._lent.append(contents)
-        try:
-            yield
-        finally:
-            self._lent = [other for other in self._lent if other is not contents]
-
     async def reading(self, read: Callable[[Topology, Facts], T]) -> T | Refusal:
         """Look at the graph and the root as a planner does, while both stand still."""
         async with self.lock:
-            return (await trio.to_thread.run_sync(self._plan, read, OPERATOR))[0]
+            return (await trio.to_thread.run_sync(self.planning.plan, read, OPERATOR))[0]
 
     async def drift(self) -> JsonObject:
         topology, templates = self._dispatcher.topology, self.catalog.library()
@@ -191,7 +177,7 @@ class Rewirer:
         self, document: Json, origin: Origin, lent: dict[str, bytes]
     ) -> Verdict:
         async with AsyncExitStack() as stack:
-            stack.enter_context(self.lending(lent))
+            stack.enter_context(self.planning.lending(lent))
             while True:
                 try:
                     async with self._queue(origin), self.lock:
@@ -227,10 +213,6 @@ class Rewirer:
     def _queue(self, origin: Origin) -> AbstractAsyncContextManager[object]:
         return nullcontext() if origin.author is None else self._agents
 
-    def _bounded(self, make_plan: Planner, document: Json, origin: Origin) -> Planner:
-        allowed = limits.OF_AN_AGENT if self._enforced(origin) else limits.USUAL
-        return limits.bounded(make_plan, document, allowed)
-
     def _attempt(self, document: Json, origin: Origin, **more: Json) -> Attempt:
         return Attempt(new_id(), document, origin, int(self._services.clock.now()), **more)
 
@@ -245,16 +227,15 @@ class Rewirer:
                 return verdicts.of_malformed_manifest(malformed)
             case Manifest() as manifest, Origin() as origin:
                 # A person is asked about all of an agent's manifest, and never about half of it.
-                manifest = evolve(manifest, atomic=manifest.atomic or self._enforced(origin))
+                manifest = evolve(
+                    manifest, atomic=manifest.atomic or self.planning.enforced(origin)
+                )
                 return await self._manifest(document, manifest, origin, answered)
         if answered:
             return Verdict.of("mutation", answered[0])
         if isinstance(named, Refusal):
             return await self._single(self._attempt(document, origin), lambda *_: named)
-        return await self._single(self._attempt(document, named), _whole(document))
-
-    def _enforced(self, origin: Origin) -> bool:
-        return origin.is_enforced(self._services.settings.gate.mode)
+        return await self._single(self._attempt(document, named), whole_planner(document))
 
     async def _single(self, attempt: Attempt, make_plan: Planner) -> Verdict:
         if self._services.tasks.draining:
@@ -276,7 +257,9 @@ class Rewirer:
             return verdicts.of_manifest([outcome], len(entries), atomic=True)
         for index, entry in enumerate([document] if manifest.atomic else entries):
             attempt = self._attempt(entry, origin, index=index)
-            make_plan = _whole(entry) if manifest.atomic else _entry(document, entry, index)
+            make_plan = (
+                whole_planner(entry) if manifest.atomic else entry_planner(document, entry, index)
+            )
             outcomes.append(answered.get(index) or await self._decide(attempt, make_plan))
             if outcomes[-1]["outcome"] != "committed":
                 break
@@ -338,12 +321,12 @@ class Rewirer:
     async def _try(self, attempt: Attempt, make_plan: Planner) -> JsonObject:
         gate = self.gate
         if attempt.kind == "mutation":
-            make_plan = self._bounded(make_plan, attempt.document, attempt.origin)
+            make_plan = self.planning.bounded(make_plan, attempt.document, attempt.origin)
         if attempt.origin.author:
             # A diff with an env token is held, so that plan is only ever shown.
-            applied = attempt.decided or not self._enforced(attempt.origin)
+            applied = attempt.decided or not self.planning.enforced(attempt.origin)
             make_plan = secrecy.discreet(make_plan, attempt.document, applied=applied)
-        plan, env = await trio.to_thread.run_sync(self._plan, make_plan, attempt.origin)
+        plan, env = await trio.to_thread.run_sync(self.planning.plan, make_plan, attempt.origin)
         if isinstance(plan, Refusal):
             if plan.code == "template_missing":
                 await self._adopt(await trio.to_thread.run_sync(self.catalog.without_vanished))
@@ -397,50 +380,6 @@ class Rewirer:
             await self._services.journal.write(record)
         return verdicts.unchanged(plan)
 
-    def _plan(
-        self, make_plan: Callable[[Topology, Facts], T], origin: Origin
-    ) -> tuple[T | Refusal, Mapping[str, str]]:
-        services, cells = self._services, self._supervisors.by_id
-        try:
-            env = read_env(services.layout, services.options.pass_env)
-        except Problems as error:
-            return verdicts.refusal(
-                "substitution", "schema", "; ".join(map(str, error.problems))
-            ), {}
-        now, templates = int(services.clock.now()), self.catalog.library()
-        facts = evolve(
-            disk_facts(
-                services.layout, services.settings, services.cell_types, templates, env, now
-            ),
-            running=lambda cell_id: cell_id in cells and cells[cell_id].status == "Awake",
-            past=StoredPast(services.layout, ChainMap(*self._lent)),
-            by_operator=origin.author is None,
-            failed=lambda cell_id: cell_id in cells and cells[cell_id].failed,
-            offers=self._offers.of,
-        )
-        try:
-            return make_plan(self._dispatcher.topology, facts), env
-        except Faults as error:  # A template's files are read when the planner first asks.
-            return Refusal("template_resolution", error.violations), env
-
-    def planned(self, document: Json, origin: Origin) -> tuple[Plan | Refusal, Mapping[str, str]]:
-        """A plan that is not to be applied, and the `.env` that it saw. Blocks. Hold the lock."""
-        make_plan = self._bounded(_whole(document), document, origin)
-        if origin.author:
-            make_plan = secrecy.discreet(make_plan, document, applied=False)
-        return self._plan(make_plan, origin)
-
-    def _dry_run(self, document: Json, origin: Origin) -> Plan | Refusal:
-        plan, env = self.planned(document, origin)
-        if isinstance(plan, Plan) and has_disk_ops(plan):
-            with TemporaryDirectory() as scratch:
-                layout, cell_types = self._services.layout, self._services.cell_types
-                try:
-                    StagingArea(layout, cell_types, env, Path(scratch, "preview")).plan(plan)
-                except Faults as error:
-                    plan = Refusal("staging", error.violations)
-        return plan if isinstance(plan, Plan) else verdicts.without_secrets(plan, document, env)
-
     async def _rescan(self) -> Verdict:
         services, skipped = self._services, list[Problem]()
 
@@ -464,18 +403,6 @@ class Rewirer:
         if catalog != self.catalog:
             await self._services.journal.write(store)
             self.catalog = catalog
-
-
-def _whole(document: Json) -> Planner:
-    return lambda topology, facts: planner.plan(topology, document, facts)
-
-
-def _entry(manifest: Json, entry: Json, index: int) -> Planner:
-    def make_plan(topology: Topology, facts: Facts) -> Plan | Refusal:
-        stale = planner.check_version(topology, manifest) if index == 0 else None
-        return stale or planner.plan_entry(topology, entry, facts)
-
-    return make_plan
 
 
 def _clamped(limit: int) -> int:
