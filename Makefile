@@ -16,7 +16,7 @@ run: $(VENV)/.base  ## a support agent chats, survives kill -9 and has its promp
 	@$(BIN)/colony demo
 
 test: $(VENV)/.dev tests/liveview/node_modules
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -25,6 +25,7 @@ from attrs import evolve, frozen
 
 from colony import __version__
 from colony.cli import offline
+from colony.cli.access import STATE
 from colony.cli.documents import read_document
 from colony.cli.flags import Flags, as_path
 from colony.model.address import ROOT
@@ -106,11 +107,22 @@ def _choose_mode(flags: Flags) -> Callable[[Flags], int]:
     asked = [name for name, (given, _) in modes.items() if given]
     if flags.validate_strict and not flags.validate:
         click.echo("note: --validate-strict has no effect without --validate", err=True)
+    if vault or not asked:
+        _refuse_served_project(Path(flags.root or "."))
     if not asked:
         return _run_colony
     for name in (*asked[1:], *filter(running.get, running)):
         click.echo(f"note: {asked[0]} overrides {name}", err=True)
     return modes[asked[0]][1]
+
+
+def _refuse_served_project(root: Path) -> None:
+    """Taken for a root, it would get a second set of data that `serve` never reads."""
+    if (root / STATE / "colony.db").exists() and not (root / "colony.db").exists():
+        raise click.ClickException(
+            f"{root} is a project, whose data is in {root / STATE}. Run it with `colony serve "
+            f"{root}`, or reach its data with `--root {root / STATE} --env {root / '.env'}`."
+        )
 
 
 def _run_colony(flags: Flags, hooks: Hooks | None = None) -> int:

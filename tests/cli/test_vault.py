@@ -55,6 +55,14 @@ def test_add_status_and_revoke(root, vault, key):
     assert not (root / "colony.db").exists()
 
 
+def test_a_served_project_is_not_taken_for_its_root(root, vault, offline):
+    (root / ".colony").mkdir()
+    (root / ".colony/colony.db").touch()
+    assert f"--root {root}/.colony" in vault("--vault-add", "api", input="one", code=1)
+    assert "colony serve" in offline("--root", root, "--daemon", code=1)
+    assert not list(root.glob("main/**/cell.db")) and not (root / "colony.db").exists()
+
+
 def test_passphrase_comes_from_where_the_cell_would_take_it(root, vault, key, monkeypatch):
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(key.parent))
     vault("--vault-add", "api", input="one")

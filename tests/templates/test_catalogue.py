@@ -56,8 +56,9 @@ def test_the_index_links_every_page():
 def test_the_migration_page_is_right_about_which_of_meclaws_templates_resolve():
     text = (ROOT / "docs/moving-from-meclaw.md").read_text()
     present = re.findall(r"^\| \[`([\w-]+)`\]\(templates/\S+ \| ([\d.]+) \|", text, re.M)
-    absent = re.findall(r"`([\w-]+)` \d+\.\d+\.\d+", text.partition("### Absent")[2])
+    absent = dict(re.findall(r"`([\w-]+)` (\d+\.\d+\.\d+)", text.partition("### Absent")[2]))
     manifests = [json.loads((folder / "template.json").read_text()) for folder in FOLDERS]
     assert len({name for name, _ in present} | set(absent)) == 41
-    assert set(present) <= {(manifest["name"], manifest["version"]) for manifest in manifests}
-    assert not set(absent) & set(PAGES)
+    shipped = {(manifest["name"], manifest["version"]) for manifest in manifests}
+    assert set(present) <= shipped and not absent.items() & shipped
+    assert set(absent) & set(PAGES) == {"builder"}  # which the page explains
