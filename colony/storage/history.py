@@ -40,7 +40,7 @@ class LogRow(NamedTuple):
     inverse_json: str | None = None
 
 
-class Past(NamedTuple):
+class LoggedMutation(NamedTuple):
     status: str
     kind: str
     graph_version: int | None
@@ -88,12 +88,12 @@ def verdicts_for(connection: apsw.Connection, message_id: str) -> dict[int, Json
     return {index: orjson.loads(verdict) for index, verdict in rows}
 
 
-def find(connection: apsw.Connection, mutation_id: str) -> Past | None:
+def find(connection: apsw.Connection, mutation_id: str) -> LoggedMutation | None:
     row: Any = connection.execute(
         "SELECT status, kind, graph_version, inverse_json FROM mutation_log WHERE id = ?",
         (mutation_id,),
     ).get
-    return row and Past(row[0], row[1], row[2], orjson.loads(row[3] or "null"))
+    return row and LoggedMutation(row[0], row[1], row[2], orjson.loads(row[3] or "null"))
 
 
 def request_and_verdict(connection: apsw.Connection, mutation_id: str) -> tuple[Json, JsonObject]:

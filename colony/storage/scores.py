@@ -46,17 +46,6 @@ def of_turns(connection: apsw.Connection, ids: Sequence[int]) -> dict[int, dict[
     return dict(found)
 
 
-def recent(connection: apsw.Connection, turns: int) -> list[Score]:
-    """The scores of the last `turns` turns, oldest first."""
-    rows: Any = connection.execute(
-        "SELECT id, name, score, graph_version, channel FROM"
-        " (SELECT id, graph_version, channel FROM turns ORDER BY id DESC LIMIT ?)"
-        " CROSS JOIN scores ON turn_id = id ORDER BY id",
-        (turns,),
-    )
-    return list(map(Score._make, rows))
-
-
 def by_version(connection: apsw.Connection, since: int, until: int) -> list[JsonObject]:
     return _grouped(connection, {"graph_version": "graph_version"}, since=since, until=until)
 

@@ -52,11 +52,6 @@ WRITTEN = Turn._fields[1:]
 _SELECT = f"SELECT {', '.join(Turn._fields)} FROM turns"
 
 
-def recent(connection: apsw.Connection, limit: int, *, late: bool = True) -> list[Turn]:
-    """Newest first. Without `late`, only those that a person began."""
-    return _select(connection, "WHERE late <= ? ORDER BY id DESC LIMIT ?", late, limit)
-
-
 def after(connection: apsw.Connection, turn_id: int, limit: int) -> list[Turn]:
     """Oldest first, for whoever follows the turns as they come. Long ones come few at a time."""
     rows: Any = connection.execute(

@@ -18,7 +18,7 @@ import trio
 
 from colony.process.sandbox import confine, seccomp
 from colony.process.sandbox.probe import probe
-from colony.process.sandbox.seccomp import Argument, Refusal
+from colony.process.sandbox.seccomp import Argument, DenyRule
 from tests.cell.processes import RESTRICTED, alive
 from tests.support.colony import boot
 from tests.support.trees import cell, edge, hive, tool_call, write_tree
@@ -59,9 +59,9 @@ print(json.dumps({"succeeded": succeeded, "left": left, "prefix": sys.prefix, "m
 """
 
 TAKEN_AWAY = {
-    "landlock": Refusal("landlock_create_ruleset", error=errno.ENOSYS),
-    "seccomp": Refusal("prctl", (Argument(0, confine.PR_SET_SECCOMP),), errno.EINVAL),
-    "userns": Refusal("unshare"),
+    "landlock": DenyRule("landlock_create_ruleset", error=errno.ENOSYS),
+    "seccomp": DenyRule("prctl", (Argument(0, confine.PR_SET_SECCOMP),), errno.EINVAL),
+    "userns": DenyRule("unshare"),
 }
 
 

@@ -54,11 +54,19 @@ def test_a_check_is_an_ordinary_function_in_a_test():
         judge("Polite.", model="gpt-4o")
 
 
+def every_score(connection):
+    rows = connection.execute(
+        "SELECT id, name, score, graph_version, channel FROM turns"
+        " CROSS JOIN scores ON turn_id = id ORDER BY id"
+    )
+    return list(map(scores.Score._make, rows))
+
+
 async def stored(shop, count):
     runtime = shop.colony.runtime
     await runtime.scorer.catch_up()
     with trio.fail_after(PATIENCE):
-        while len(found := await runtime.journal.read(lambda c: scores.recent(c, 99))) < count:
+        while len(found := await runtime.journal.read(every_score)) < count:
             await trio.sleep(0.01)
     return found
 

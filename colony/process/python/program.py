@@ -24,7 +24,7 @@ class Snapshot:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-class Secrets:
+class EnvSecrets:
     """The values of a module's `env`, which must not leave its worker."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
@@ -49,7 +49,7 @@ class Program:
     packages: Path | None
     env: Mapping[str, str] = field(repr=False)
     sandbox: Sandbox | None
-    secrets: Secrets
+    secrets: EnvSecrets
 
 
 async def build(
@@ -74,4 +74,4 @@ async def build(
         locked = await to_the_end((environment / LOCK).read_bytes)
         version = hashlib.sha256(version.encode() + locked).hexdigest()
         packages = site_packages(environment)
-    return Program(version, service, copy, entry, packages, env, sandbox, Secrets(env))
+    return Program(version, service, copy, entry, packages, env, sandbox, EnvSecrets(env))

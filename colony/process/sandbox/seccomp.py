@@ -88,7 +88,7 @@ class Argument:
 
 
 @frozen
-class Refusal:
+class DenyRule:
     call: str
     when: tuple[Argument, ...] = ()
     error: int = errno.EPERM
@@ -101,57 +101,57 @@ def unavailable() -> str | None:
     return None if has_seccomp() else "the kernel offers no seccomp filters"
 
 
-def refusals(sandbox: Sandbox, landlock_abi: int) -> Iterator[Refusal]:
+def refusals(sandbox: Sandbox, landlock_abi: int) -> Iterator[DenyRule]:
     own_pid = int.from_bytes(OWN_PID, "little")
     # A ring makes calls that no filter sees. The keyrings are the daemon's.
     for call in ("io_uring_setup", "add_key", "keyctl", "request_key"):
-        yield Refusal(call, error=errno.ENOSYS)
+        yield DenyRule(call, error=errno.ENOSYS)
     # The mark by which its descendants are found, and the limits of other processes.
-    yield Refusal("setrlimit", (Argument(0, RLIMIT_LOCKS),))
+    yield DenyRule("setrlimit", (Argument(0, RLIMIT_LOCKS),))
     for high in (False, True):
-        yield Refusal("prlimit64", (Argument(1, RLIMIT_LOCKS), Argument(2, 0, False, high=high)))
-    yield Refusal("prlimit64", (Argument(0, 0, False), Argument(0, own_pid, False)))
+        yield DenyRule("prlimit64", (Argument(1, RLIMIT_LOCKS), Argument(2, 0, False, high=high)))
+    yield DenyRule("prlimit64", (Argument(0, 0, False), Argument(0, own_pid, False)))
 
     if (syscalls := sandbox.syscalls) and syscalls.ptrace == "deny":
-        yield from map(Refusal, ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd"))
+        yield from map(DenyRule, ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd"))
     if syscalls and syscalls.raw_sockets == "deny":
-        yield Refusal("socket", (Argument(0, socket.AF_PACKET),))
+        yield DenyRule("socket", (Argument(0, socket.AF_PACKET),))
         for kind in (socket.SOCK_RAW, _SOCK_PACKET):
-            yield Refusal("socket", (Argument(1, kind, mask=_SOCK_TYPE),))
+            yield DenyRule("socket", (Argument(1, kind, mask=_SOCK_TYPE),))
     if syscalls and syscalls.foreign_signals == "deny":
         for call in ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
-            yield Refusal(call, (Argument(0, own_pid, False),))
-        yield Refusal("pidfd_send_signal")
+            yield DenyRule(call, (Argument(0, own_pid, False),))
+        yield DenyRule("pidfd_send_signal")
         # The owner of a descriptor is sent a signal whenever it becomes ready.
-        yield Refusal("fcntl", (Argument(1, _F_SETOWN), Argument(2, own_pid, False)))
-        yield Refusal("fcntl", (Argument(1, _F_SETOWN_EX),))
-        yield from (Refusal("ioctl", (Argument(1, r),)) for r in (_FIOSETOWN, _SIOCSPGRP))
+        yield DenyRule("fcntl", (Argument(1, _F_SETOWN), Argument(2, own_pid, False)))
+        yield DenyRule("fcntl", (Argument(1, _F_SETOWN_EX),))
+        yield from (DenyRule("ioctl", (Argument(1, r),)) for r in (_FIOSETOWN, _SIOCSPGRP))
 
     if sandbox.network == "deny":
         foreign = (Argument(0, socket.AF_UNIX, False),)
-        yield Refusal("socketpair", foreign, errno.ENETUNREACH)
+        yield DenyRule("socketpair", foreign, errno.ENETUNREACH)
         if sandbox.filesystem and landlock_abi >= ABI_SOCKETS:
-            yield Refusal("socket", foreign, errno.ENETUNREACH)
+            yield DenyRule("socket", foreign, errno.ENETUNREACH)
         else:
             # Nothing else would keep it from the host's Unix sockets, and one end of a datagram
             # pair can be aimed at those too.
-            yield Refusal("socket", error=errno.ENETUNREACH)
+            yield DenyRule("socket", error=errno.ENETUNREACH)
             streams = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
             datagram = tuple(Argument(1, kind, False, _SOCK_TYPE) for kind in streams)
-            yield Refusal("socketpair", datagram, errno.ENETUNREACH)
+            yield DenyRule("socketpair", datagram, errno.ENETUNREACH)
 
     if sandbox.filesystem and not sandbox.filesystem.write:
         # Landlock does not govern a file's mode, owner or times.
-        yield from map(Refusal, _METADATA)
+        yield from map(DenyRule, _METADATA)
     if sandbox.filesystem and landlock_abi < ABI_TRUNCATE:
-        yield Refusal("truncate")
-        yield Refusal("openat2", error=errno.ENOSYS)
+        yield DenyRule("truncate")
+        yield DenyRule("openat2", error=errno.ENOSYS)
         for call, flags in (("open", 1), ("openat", 2)):
-            yield Refusal(call, (Argument(flags, os.O_TRUNC, mask=os.O_TRUNC | os.O_WRONLY | 2),))
-            yield Refusal(call, (Argument(flags, os.O_TRUNC | 3, mask=os.O_TRUNC | 3),))
+            yield DenyRule(call, (Argument(flags, os.O_TRUNC, mask=os.O_TRUNC | os.O_WRONLY | 2),))
+            yield DenyRule(call, (Argument(flags, os.O_TRUNC | 3, mask=os.O_TRUNC | 3),))
 
 
-def assemble(refused: Iterable[Refusal]) -> bytes:
+def assemble(refused: Iterable[DenyRule]) -> bytes:
     audit_code, column = _MACHINES[platform.machine()]
     # Calls in another convention have other numbers, so they are all refused.
     program = [
