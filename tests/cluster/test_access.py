@@ -162,7 +162,7 @@ def test_the_executable_takes_credentials_from_env_and_shows_them_nowhere(tmp_pa
             refused.returncode == 1 and "refused the credentials. Set NATS_USER" in refused.stderr
         )
         given = {"NATS_PASSWORD": RIGHT}
-        with Daemon(root, *flags, "--pass-env", "NATS_PASSWORD", env=given) as daemon:
+        with Daemon(root, *flags, "--pass-env", "NATS_PASSWORD", env=given, fresh=True) as daemon:
             listed = Path(f"/proc/{daemon.process.pid}/cmdline").read_text()
             shown = daemon.get("/health")
     assert shown["healthy"]

@@ -26,6 +26,8 @@ from pathlib import Path
 
 import httpx2
 
+from tests.support.forks import Fork, can_fork, run_forked
+
 PATIENCE = 90
 COLONY = (sys.executable, "-m", "colony")
 
@@ -37,15 +39,18 @@ _CLIENT = {
 }
 
 
-def run_colony(*arguments, input="", env=None, **keys):
-    """Run `colony` to its end. `env` adds to the environment."""
+def run_colony(*arguments, input="", env=None, fresh=False, **keys):
+    """Run `colony` to its end. `env` adds to the environment; `fresh` rules out a fork."""
+    arguments, env = list(map(str, arguments)), os.environ | (env or {})
+    if not fresh and can_fork(env, keys):
+        return run_forked(arguments, input, env, PATIENCE, **keys)
     return subprocess.run(
-        [*COLONY, *map(str, arguments)],
+        [*COLONY, *arguments],
         input=input,
         capture_output=True,
         text=isinstance(input, str),
         timeout=PATIENCE,
-        env=os.environ | (env or {}),
+        env=env,
         **keys,
     )
 
@@ -58,15 +63,16 @@ class Daemon:
     """Serves on a free loopback port unless `flags` has `--api`; each start may get another.
 
     `token` is what `http` sends, `env` adds to the environment, and `popen` goes to `Popen`.
+    The process is a fork (see `forks`), unless `fresh` asks for a new interpreter.
     """
 
     verb = "--root"
 
-    def __init__(self, root, *flags, token=None, env=None, **popen):
+    def __init__(self, root, *flags, token=None, env=None, fresh=False, **popen):
         self.root = Path(root)
         self.flags = [*map(str, flags), *(() if "--api" in flags else ("--api", "127.0.0.1:0"))]
         self.process = self.http = self.url = self.api = None
-        self._token, self._env, self._popen = token, env or {}, popen
+        self._token, self._env, self._fresh, self._popen = token, env or {}, fresh, popen
         self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
 
     def __enter__(self):
@@ -91,14 +97,7 @@ class Daemon:
         name = f"colony-test-{secrets.token_hex(8)}"
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
             notices.bind("\0" + name)
-            self.process = subprocess.Popen(
-                [*COLONY, self.verb, str(self.root), *self.flags],
-                stdin=subprocess.DEVNULL,
-                stdout=self._stderr,
-                stderr=self._stderr,
-                env=os.environ | self._env | {"NOTIFY_SOCKET": "@" + name},
-                **self._popen,
-            )
+            self.process = self._spawn(os.environ | self._env | {"NOTIFY_SOCKET": "@" + name})
             atexit.register(self.kill)
             try:
                 self.url = self._await_notice(notices).rpartition(" ")[2]
@@ -142,6 +141,14 @@ class Daemon:
         """The answer to `POST /colony/mutations`, whatever the verdict."""
         document = {"scope": scope, "diff": diff, **members}
         return self.http.post("/colony/mutations", json=document).json()
+
+    def _spawn(self, env):
+        arguments, said = [self.verb, str(self.root), *self.flags], self._stderr
+        with open(os.devnull) as nothing:
+            if not self._fresh and can_fork(env, self._popen):
+                return Fork(arguments, (nothing, said, said), env, **self._popen)
+            streams = {"stdin": nothing, "stdout": said, "stderr": said}
+            return subprocess.Popen([*COLONY, *arguments], env=env, **streams, **self._popen)
 
     def _await_notice(self, notices):
         deadline = time.monotonic() + PATIENCE
