@@ -7,6 +7,7 @@ of outside services are changed.
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import PATIENCE, Served
+from tests.support.daemon import PATIENCE, Served, run_colony
 from tests.support.openai_server import calls, openai_server_thread
 
 REPOSITORY = Path(__file__).parents[2]
@@ -23,6 +24,8 @@ PAGES = [REPOSITORY / "README.md", TUTORIAL, *sorted(REPOSITORY.glob("docs/guide
 API = "127.0.0.1:7777"
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SERVE = re.compile(r"colony serve((?: \S+)*) &")
+# Such a line needs no shell, so it can run in a fork.
+PLAIN = re.compile(r"colony [^|<>;&$`*#~]*")
 # The commands that a page shows failing.
 EXIT_CODES = {
     'colony send / "Are you there?"': 1,
@@ -88,7 +91,16 @@ class Reader:
             return ""
         if command.endswith(" ID"):
             command = command.replace("ID", self.run("colony approvals").split()[0])
-        done = subprocess.run(
+        if PLAIN.fullmatch(command):
+            _, *arguments = shlex.split(self.local(command))
+            done = run_colony(*arguments, env=self.env, cwd=self.folder, merged=True)
+        else:
+            done = self.in_shell(command)
+        assert done.returncode == EXIT_CODES.get(command, 0), (command, done.stdout)
+        return done.stdout
+
+    def in_shell(self, command):
+        return subprocess.run(
             self.local(command),
             shell=True,
             cwd=self.folder,
@@ -98,8 +110,6 @@ class Reader:
             text=True,
             timeout=PATIENCE,
         )
-        assert done.returncode == EXIT_CODES.get(command, 0), (command, done.stdout)
-        return done.stdout
 
     def follow(self, transcript):
         for step in re.split(r"^\$ ", transcript, flags=re.MULTILINE)[1:]:

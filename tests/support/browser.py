@@ -26,7 +26,18 @@ __all__ = ["chromium", "expect", "visit"]
 PATIENCE_MS = 60_000
 VARIABLE = "COLONY_TEST_CHROMIUM"
 
+_FEATURES_OFF = (
+    # Each context would render the popups of its address bar, at more cost than most tests have.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,PreloadTopChromeWebUI",
+    "SpareRendererForSitePerProcess",
+    # Only the last such flag counts, so these are repeated from Playwright's own.
+    "AimEnabled,AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync",
+    "DestroyProfileOnBrowserClose,HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay",
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch",
+    "SuppressFullscreenFromUnfocusedView,ThirdPartyStoragePartitioning",
+)
 _FLAGS = (
+    f"--disable-features={','.join(_FEATURES_OFF)}",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",

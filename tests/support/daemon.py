@@ -39,20 +39,27 @@ _CLIENT = {
 }
 
 
-def run_colony(*arguments, input="", env=None, fresh=False, **keys):
-    """Run `colony` to its end. `env` adds to the environment; `fresh` rules out a fork."""
+def run_colony(*arguments, input="", env=None, fresh=False, check=False, merged=False, **keys):
+    """Run `colony` to its end. `env` adds to the environment.
+
+    `fresh` rules out a fork, `check` demands success, and `merged` sends stderr to stdout.
+    """
     arguments, env = list(map(str, arguments)), os.environ | (env or {})
     if not fresh and can_fork(env, keys):
-        return run_forked(arguments, input, env, PATIENCE, **keys)
-    return subprocess.run(
-        [*COLONY, *arguments],
-        input=input,
-        capture_output=True,
-        text=isinstance(input, str),
-        timeout=PATIENCE,
-        env=env,
-        **keys,
-    )
+        done = run_forked(arguments, input, env, PATIENCE, merged, **keys)
+    else:
+        done = subprocess.run(
+            [*COLONY, *arguments],
+            input=input,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merged else subprocess.PIPE,
+            text=isinstance(input, str),
+            timeout=PATIENCE,
+            env=env,
+            **keys,
+        )
+    assert not (check and done.returncode), done
+    return done
 
 
 def bearer(token):

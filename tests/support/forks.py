@@ -86,7 +86,7 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def run_forked(arguments, input, env, timeout, cwd=None):
+def run_forked(arguments, input, env, timeout, merged, cwd=None):
     """As `subprocess.run` with `capture_output`. The output is text if `input` is."""
     text = isinstance(input, str)
     (stdin, feed), (out, stdout), (err, stderr) = (
@@ -99,7 +99,7 @@ def run_forked(arguments, input, env, timeout, cwd=None):
             feed.write(input.encode() if text else input)
 
     with stdin, stdout, stderr:
-        fork = Fork(arguments, (stdin, stdout, stderr), env, cwd)
+        fork = Fork(arguments, (stdin, stdout, stdout if merged else stderr), env, cwd)
     with out, err, ThreadPoolExecutor(3) as threads:
         threads.submit(write)
         reads = [threads.submit(pipe.read) for pipe in (out, err)]
