@@ -69,8 +69,15 @@ class NatsServer:
                 return json.loads(replies.read(int(words[-1]))[skipped:])
 
     def stored(self, stream):
-        """How many messages wait in a stream, unacknowledged ones included."""
-        return self.request(f"$JS.API.STREAM.INFO.{stream}").get("state", {}).get("messages")
+        """How many messages wait in a stream, unacknowledged ones included.
+
+        What a worker offers is kept among the replies for good, and does not count.
+        """
+        info = self.request(f"$JS.API.STREAM.INFO.{stream}", {"subjects_filter": ">"})
+        if "state" not in info:
+            return None
+        counts = info["state"].get("subjects", {})
+        return sum(count for subject, count in counts.items() if ".offers~" not in subject)
 
     def consumer(self, stream, name):
         return self.request(f"$JS.API.CONSUMER.INFO.{stream}.{name}")
