@@ -1,6 +1,6 @@
 """CEL for edges: parsed by celpy's grammar, compiled once to closures over plain JSON values."""
 
-from colony.cel.budget import Budget, BudgetSpent
+from colony.cel.budget import BudgetSpent, StepBudget
 from colony.cel.errors import MAX_COST, MAX_DEPTH, MAX_LENGTH, CelError, CelSyntaxError
 from colony.cel.expression import Expression, compile_expression
 
@@ -8,10 +8,10 @@ __all__ = [
     "MAX_COST",
     "MAX_DEPTH",
     "MAX_LENGTH",
-    "Budget",
     "BudgetSpent",
     "CelError",
     "CelSyntaxError",
     "Expression",
+    "StepBudget",
     "compile_expression",
 ]

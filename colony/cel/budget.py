@@ -22,7 +22,7 @@ def charge(steps: int) -> None:
         raise BudgetSpent
 
 
-class Budget:
+class StepBudget:
     """Inside the block, evaluations on this thread raise `BudgetSpent` once past `steps`.
 
     Budgets nest. Do not await inside one, or it would be charged for other tasks.
@@ -33,7 +33,7 @@ class Budget:
     def __init__(self, steps: int) -> None:
         self._steps = steps
 
-    def __enter__(self) -> "Budget":
+    def __enter__(self) -> "StepBudget":
         self._outer, self._own = meter.limit, meter.spent + self._steps
         meter.limit = min(self._outer, self._own)
         return self

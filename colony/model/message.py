@@ -64,6 +64,9 @@ class Body(NamedTuple):
         return self.blob_id or self.text
 
 
+NO_BODY = Body.of({"messages": []})
+
+
 class OpenCall(NamedTuple):
     """The way back from one call. Only the runtime makes one, and no header shows it."""
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from colony.cel.budget import Budget, BudgetSpent, charge
+from colony.cel.budget import BudgetSpent, StepBudget, charge
 from colony.model.address import Address
 from colony.model.ids import NIL
 from colony.model.json import JsonObject
-from colony.model.message import EXTERNAL, Body, Message, OpenCall
+from colony.model.message import EXTERNAL, NO_BODY, Message, OpenCall
 from colony.model.node import Node
 from colony.model.offers import NOTHING, Offers
 from colony.model.settings import Settings
@@ -23,8 +23,6 @@ MAX_EXAMPLES = 10
 MAX_COST = 20_000_000
 _HOP_STEPS = 10  # what routing costs apart from its conditions
 CALLER = "its caller"  # where an answer goes
-
-_EMPTY = Body.of({"messages": []})
 
 
 class Logged(NamedTuple):
@@ -76,7 +74,7 @@ def replay(
     )
     homes = {cell.id: cell.address for cell in after.cells() if cell.active}
     total, dying, rerouted = 0, list[JsonObject](), list[JsonObject]()
-    with suppress(BudgetSpent), Budget(steps) as budget:
+    with suppress(BudgetSpent), StepBudget(steps) as budget:
         for logged in emissions:
             if (sender := _heir(before, after, homes, logged)) is None:
                 total += 1
@@ -143,7 +141,7 @@ def _fate(
     target = Address(logged.target or logged.sender)
     ttl = settings.message_default_ttl
     message = Message(
-        NIL, NIL, None, logged.sender, target, None, ttl, logged.context, logged.hop, _EMPTY, 0
+        NIL, NIL, None, logged.sender, target, None, ttl, logged.context, logged.hop, NO_BODY, 0
     )._replace(calls=calls)
     before = router.steps
     routed = router.admit(message) if outside else router.emit(message)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from colony.cel import MAX_COST, Budget, BudgetSpent, CelError
+from colony.cel import MAX_COST, BudgetSpent, CelError, StepBudget
 from colony.model import ids
 from colony.model.address import ROOT, Address
 from colony.model.edge import Edge
@@ -158,7 +158,7 @@ class Router:
 
     def _bounded(self, origin: Message, route: Callable[..., Routed], *more: object) -> Routed:
         try:
-            with Budget(MAX_EMISSION_COST):
+            with StepBudget(MAX_EMISSION_COST):
                 return route(origin, *more)
         except BudgetSpent:
             detail = f"the CEL on its way may cost {MAX_EMISSION_COST} steps in all"

@@ -8,7 +8,7 @@ from functools import partial
 import orjson
 import trio
 
-from colony.cel import Budget
+from colony.cel import StepBudget
 from colony.model.address import ROOT, Address
 from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
@@ -104,7 +104,7 @@ class Ingress:
                 raise IngressRefused("shutdown_draining", "the colony is shutting down")
             router, steps, size = self._dispatcher.router, 0, 0
             routes: list[Routed] = []
-            with Budget(MAX_BATCH_COST) as budget:
+            with StepBudget(MAX_BATCH_COST) as budget:
                 for message in messages:
                     before = router.steps
                     routed = router.admit(_with_body(message, transaction.stored(message.body)))

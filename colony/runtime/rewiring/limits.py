@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from colony.cel import Budget, BudgetSpent
+from colony.cel import BudgetSpent, StepBudget
 from colony.model.json import Json
 from colony.model.topology import Topology
 from colony.mutation import body
@@ -39,7 +39,7 @@ def bounded(make_plan: Planner, document: Json, limits: Limits) -> Planner:
             return refuse(f"may have at most {limits.entries} entries")
         if _size(document) > limits.size:
             return refuse(f"may have at most {limits.size} bytes")
-        with suppress(BudgetSpent), Budget(limits.steps) as budget:
+        with suppress(BudgetSpent), StepBudget(limits.steps) as budget:
             planned = make_plan(topology, facts)
             if not budget.spent:
                 return planned

@@ -22,6 +22,7 @@ from colony.model.ids import new_id
 from colony.model.json import MAX_DEPTH, JsonObject, dumps, is_storable
 from colony.model.message import (
     MAX_HEADER_BYTES,
+    NO_BODY,
     Body,
     Cause,
     DeadLetter,
@@ -56,7 +57,6 @@ OFFER_SECONDS = 10.0
 
 # Stored with an emission's key, so that a repeat gets the same result.
 _CALLED = "called"
-_NO_BODY = Body.of({"messages": []})
 
 
 @define
@@ -173,7 +173,7 @@ class Context:
             body = None
         if body is None:
             fault = Cause.INVALID_BODY, f"it is not JSON, or nested more than {MAX_DEPTH} deep"
-            hop, body = {}, _NO_BODY
+            hop, body = {}, NO_BODY
         elif len(orjson.dumps(hop)) > MAX_HEADER_BYTES:
             fault, hop = (Cause.TOO_LARGE, TOO_LARGE), {}
         elif self._strict and not direct and (reason := self.contract.check_emits(value, hop)):
@@ -244,7 +244,7 @@ class Context:
 
     def way_back(self, delivery: Delivery) -> str:
         ttl = self._services.settings.message_default_ttl
-        bare = delivery.message._replace(body=_NO_BODY, hop={}, ttl=ttl, answers=None)
+        bare = delivery.message._replace(body=NO_BODY, hop={}, ttl=ttl, answers=None)
         return dumps(as_late(bare).to_json())
 
     async def call(
@@ -394,7 +394,7 @@ class Context:
 @contextmanager
 def _looking_for_offers() -> Iterator[None]:
     try:
-        with cel.Budget(MAX_EMISSION_COST):
+        with cel.StepBudget(MAX_EMISSION_COST):
             yield
     except cel.BudgetSpent:
         detail = "finding the tools and models behind this cell's call edges is too much work"

@@ -12,7 +12,7 @@ from typing import Any
 
 import trio
 
-from colony.cel import Budget
+from colony.cel import StepBudget
 from colony.cell import Cell, Delivery, Emission, Lifetime, Replay, pending, text_turn
 from colony.model.contract import check_consumes
 from colony.model.ids import new_id
@@ -273,7 +273,7 @@ class Handler:
             route(transaction, said[0], item.message, fault=(Cause.FAN_OUT_EXCEEDED, detail))
             return
         most = router.steps + MAX_DELIVERY_STEPS
-        with Budget(MAX_DELIVERY_COST):
+        with StepBudget(MAX_DELIVERY_COST):
             for emission in said:
                 fault = _TOO_WIDE if router.steps > most else None
                 route(transaction, emission, item.message, direct=direct, fault=fault)

@@ -7,13 +7,11 @@ from attrs import evolve
 from colony.model.address import Address
 from colony.model.ids import NIL
 from colony.model.json import JsonObject
-from colony.model.message import Body, Message
+from colony.model.message import NO_BODY, Body, Message
 from colony.routing import Explanation, Router
 from colony.routing.answers import is_answer
 from colony.routing.edges import OutEdges
 from colony.routing.offers import is_request
-
-NO_BODY = Body.of({"messages": []})
 
 
 def explain(

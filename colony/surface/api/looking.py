@@ -5,6 +5,7 @@ import trio
 from colony.cel import CelError, CelSyntaxError, compile_expression
 from colony.model.address import ROOT
 from colony.model.json import MAX_DEPTH, JsonObject, is_storable
+from colony.model.message import NO_BODY
 from colony.runtime.admin import queries
 from colony.runtime.admin.query_params import INT64
 from colony.surface.api import explaining
@@ -204,7 +205,7 @@ async def explain(call: Call) -> Answer:
     Give `from` with any `hop` and `context`, or the id of a `dead_letter` to take all three from.
     """
     colony, asked = call.colony, call.checked()
-    (context, hop), body = _headers(asked), explaining.NO_BODY
+    (context, hop), body = _headers(asked), NO_BODY
     if "dead_letter" in asked:
         id_ = int(asked["dead_letter"])
         if (letter := (await colony.dead_letters.find([id_])).get(id_)) is None:
