@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from colony.cli.client import Client
+from colony.cli.client import Client, Unreachable
 from colony.cli.init import write_starter
 
 
@@ -37,9 +37,16 @@ def running(root: Path, verb: str = "--root") -> Iterator[tuple[Client, subproce
                     return
                 said += line
             raise click.ClickException(f"the colony did not start:\n{said}")
-        finally:
+        except Unreachable as error:
             daemon.terminate()
-            daemon.communicate()
+            log = daemon.communicate()[1]
+            raise Unreachable(
+                f"{error.message}\nThe colony's log ends with:\n{log[-3000:]}"
+            ) from None
+        finally:
+            if daemon.returncode is None:
+                daemon.terminate()
+                daemon.communicate()
 
 
 def scene(title: str, command: str, lines: Iterable[str]) -> None:

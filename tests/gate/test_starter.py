@@ -3,9 +3,12 @@
 import re
 import shlex
 
+import pytest
 from click.testing import CliRunner
 
+from colony.cli.client import Unreachable
 from colony.cli.main import main
+from colony.cli.stage import running, starter_folder
 from tests.support.daemon import Daemon, run_colony
 
 
@@ -49,3 +52,15 @@ def test_the_commands_of_the_readme_work_across_kill_9(tmp_path):
         assert "Turned down" in colony("reject", only_held(), "--reason", "no network")
         assert colony(*approvals) == "No mutation is held. No call waits.\n"
         assert "nothing that waits" in colony("approve", "nothing", code=1)
+
+
+def test_a_demo_that_loses_its_colony_shows_the_log():
+    with (
+        pytest.raises(Unreachable, match=r"(?s)log ends with:.*draining"),
+        starter_folder("hello") as root,
+        running(root) as (client, daemon),
+    ):
+        client.get("/health")
+        daemon.terminate()
+        daemon.wait()
+        client.get("/health")
