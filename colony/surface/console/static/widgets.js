@@ -171,9 +171,11 @@ export function filters(page, usual, { rare = {}, dropped = {} } = {}) {
 }
 
 /** Links from one page of the log to the next, and back to the first. */
-export function logPages(page, name, next) {
+export function logPages(page, name, next, shown) {
   const at = (row) => ({ ...page.query, before_created_at: row?.created_at, before_id: row?.id });
-  return h("div.actions", page.query.before_id && linkButton(name, at(null), "Newest"), next && linkButton(name, at(next), "Older"));
+  const later = page.query.before_id;
+  const extent = shown && h("span.muted", shown, next || later ? " on this page" : " in all");
+  return h("div.actions", later && linkButton(name, at(null), "Newest"), next && linkButton(name, at(next), "Older"), extent);
 }
 
 /** Says that a list is cut short, and offers the rest. */

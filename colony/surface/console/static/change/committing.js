@@ -59,7 +59,8 @@ export function undoing(id, then = () => {}) {
     const failure = h("div.stack");
     const confirm = async () => {
       try {
-        let outcome = await verdict(`${path}/undo${search({ if_graph_version: plan.graph_version })}`);
+        // A second try after a lost answer would stand in the history as a rejected undo.
+        let outcome = (await undone()) || (await verdict(`${path}/undo${search({ if_graph_version: plan.graph_version })}`));
         if (outcome.outcome !== "committed") outcome = (await undone()) || outcome;
         show(showVerdict(outcome), outcome.outcome !== "committed" && start());
         then();

@@ -177,7 +177,9 @@ export class Board {
     const { camera } = this.view;
     const item = this.tree.items.get(this.selected?.path);
     const box = item && !item.open && standIn(item).box;
-    const hidden = box && camera.x + (box.x + box.w) * camera.k > this.element.clientWidth;
+    // A panel opens at the right, or on a phone below.
+    const { clientWidth: width, clientHeight: height } = this.element;
+    const hidden = box && (camera.x + (box.x + box.w) * camera.k > width || camera.y + (box.y + box.h) * camera.k > height);
     return hidden ? camera.framing(box, camera.k) : null;
   }
 

@@ -1,6 +1,6 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { gist, headersOf, number, plain } from "../format.js";
+import { count, gist, headersOf, number, plain } from "../format.js";
 import { badge, button, DAYS, filters, heading, link, logPages, notice, route, table, time, traceLink } from "../widgets.js";
 
 export const SEARCH = { text: "Text or id", path: "Cell or hive", ...DAYS };
@@ -36,7 +36,7 @@ export default function messages(page) {
       list,
       cut && !next && notice("warn", `Only the latest ${number(budget)} messages were searched. Older ones may match too.`),
       h("section.card", table(COLUMNS, rows, "No message matches.")),
-      logPages(page, "messages", next),
+      logPages(page, "messages", next, rows.length > 0 && (next || !cut) && count(rows.length, "message")),
     );
   };
   // A log that scrolled by itself could not be read, so this page waits to be asked.

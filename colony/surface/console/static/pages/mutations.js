@@ -2,13 +2,23 @@
 
 import { get, parse } from "../api.js";
 import { undoing } from "../change/committing.js";
+import { absolute, isObject } from "../change/draft.js";
 import { withoutSecrets } from "../change/secrets.js";
 import { fill, h } from "../dom.js";
-import { clip, plain } from "../format.js";
+import { clip, count, plain } from "../format.js";
 import { showPlan } from "../verdicts.js";
 import { badge, disclosure, empty, heading, json, link, more, notice, time, traceLink } from "../widgets.js";
 
 const MOST_NAMED = 3;
+// For a row with no summary of its own: one that is held, was rejected, or is from an older release.
+const DEEDS = {
+  add_nodes: ["add", "node"],
+  replace_nodes: ["change", "node"],
+  move_nodes: ["move", "node"],
+  remove_nodes: ["disconnect", "node"],
+  add_edges: ["connect", "edge"],
+  remove_edges: ["disconnect", "edge"],
+};
 
 export default function mutations(page) {
   const { limit = 100, id: wanted } = page.query;
@@ -71,13 +81,17 @@ export function summarize({ kind, summary, scope, payload_json: text }, undoneVe
   if (kind === "prune") return `Prune ${plain(payload.prune)}`;
   const subject = (entry) => {
     const { name, from, to } = entry?.match ?? entry ?? {};
-    return name ? plain(name) : from && to && `${plain(from)} → ${plain(to)}`;
+    const params = isObject(entry?.with?.params) && Object.keys(entry.with.params).join(", ");
+    const at = (path) => (scope === "/" ? absolute(plain(path)) : plain(path));
+    return name ? `${params ? `${params} of ` : ""}${at(name)}` : from && to && `${at(from)} → ${at(to)}`;
   };
   const operation = ([name, entries]) => {
     const subjects = entries.map(subject);
-    return `${name} ${entries.length <= MOST_NAMED && subjects.every(Boolean) ? subjects.join(", ") : `× ${entries.length}`}`;
+    const [verb, noun] = Object.hasOwn(DEEDS, name) ? DEEDS[name] : [`${name.replaceAll("_", " ")}:`, "item"];
+    return `${verb} ${entries.length <= MOST_NAMED && subjects.every(Boolean) ? subjects.join(", ") : count(entries.length, noun)}`;
   };
   const bodies = Array.isArray(payload?.manifest) ? payload.manifest : [payload];
   const lists = bodies.flatMap((body) => Object.entries(body?.diff ?? {})).filter(([, entries]) => Array.isArray(entries) && entries.length);
-  return (clip(lists.map(operation).join(" · "), 200) || "No operation") + (scope === "/" ? "" : ` in ${scope}`);
+  const said = clip(lists.map(operation).join("; "), 200) || "no operation";
+  return `${said[0].toUpperCase()}${said.slice(1)}${scope === "/" ? "" : ` in ${scope}`}`;
 }

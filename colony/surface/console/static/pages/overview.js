@@ -29,13 +29,19 @@ export default function overview(page) {
   page.keep(load, { on: ["mutation", "dead_letter", "gate"], every: 10 });
 }
 
+function waiting(approvals) {
+  const calls = approvals.filter(({ kind }) => kind === "call").length;
+  const changes = approvals.length - calls;
+  return [calls && count(calls, "tool call"), changes && count(changes, "change")].filter(Boolean).join(" and ");
+}
+
 const alerts = ({ health, approvals, ledger }) => [
   health.journal_fault && notice("bad", `The journal cannot be written: ${health.journal_fault}`),
   health.draining && notice("warn", "The colony is shutting down."),
   health.trouble.map(({ path, failed, cause }) =>
     notice(failed ? "bad" : "warn", place(path), failed ? " has failed" : " is in trouble", cause && `: ${cause}`),
   ),
-  approvals.length > 0 && notice("warn", link("gate", {}, count(approvals.length, "mutation")), " held for approval."),
+  approvals.length > 0 && notice("warn", link("gate", {}, waiting(approvals)), " held for approval."),
   ledger.unavailable && notice("warn", `The last hour cannot be counted: ${ledger.unavailable}`),
 ];
 

@@ -128,7 +128,7 @@ function latest(page) {
     const { traces, next } = await get("colony/traces", asked(page.query));
     const searched = Object.keys(SEARCH).some((name) => page.query[name]);
     const nothing = searched ? "No trace matches." : "No message has been sent yet.";
-    fill(list, h("section.card", table(columns, traces, nothing)), logPages(page, "trace", next));
+    fill(list, h("section.card", table(columns, traces, nothing)), logPages(page, "trace", next, traces.length > 0 && count(traces.length, "trace")));
   });
   page.show(heading("Traces", "All that came of one message, newest first.", button("Refresh", refresh)), filters(page, SEARCH), list);
 }
