@@ -120,6 +120,12 @@ def go(page, name):
     page.get_by_role("navigation").get_by_role("link", name=name).click()
 
 
+def enter(page, address):
+    """As a link would, which spares the test a page load."""
+    script = "a => { history.pushState(null, '', a); dispatchEvent(new PopStateEvent('popstate')) }"
+    page.evaluate(script, f"./{address}")
+
+
 def item(page, path):
     return page.locator(f'.item[data-path="{path}"]')
 

@@ -61,7 +61,7 @@ def colony(tmp_path_factory, model):
         yield colony
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def desk(browser, colony):
     with console(browser, colony.url, role="operator") as page:
         yield page
@@ -160,6 +160,8 @@ def test_conversation_is_found_and_read_as_a_chat(desk, colony, model):
     desk.locator(".hit").last.press("Enter")
     expect(desk.locator(".said")).to_contain_text(["refund for C3", MARKUP, "Thanks", "Welcome."])
     expect(desk.locator(".exchange[aria-current] .call")).to_contain_text("C3 has shipped")
+
+    expect(desk.locator("main img")).to_have_count(0)
 
     desk.get_by_text("More filters").click()
     desk.get_by_label("Outcome").select_option("Failed")

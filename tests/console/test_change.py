@@ -1,4 +1,4 @@
-"""Changing an agent and judging changes, in one browser and one colony. The tests run in order."""
+"""Changing an agent and judging changes. Each test has a colony of its own."""
 
 import json
 import re
@@ -34,21 +34,19 @@ def close(id: str) -> str:
 """
 
 
-@pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    root = tmp_path_factory.mktemp("shop")
+@pytest.fixture
+def shop(tmp_path):
+    root = tmp_path
     with openai_server_thread(default=clerk, key=KEY) as model:
         write_shop(root, model, "unused", PROMPT, settings={"gate": {"mode": "enforce"}}, door=None)
         (root / "main/orders/orders.py").write_text(MODULE)
         write_template(root, "ear", {"": cell("sink")})
         with staged(root) as colony:
             colony.root = root
-            for number in range(7):
-                talk(colony, f"refund {number}")
             yield colony
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def page(browser, shop):
     with console(browser, shop.url, "graph") as page:
         yield page
@@ -58,6 +56,17 @@ def talk(colony, text):
     headers = {"channel": text, "user_id": "ann"}
     document = {"target": "/support", "body": says(text), "headers": headers, "call": True}
     return colony.post("/messages?wait=60", document)["message_id"]
+
+
+def record_turns(colony):
+    """Enough for a rehearsal to reach a verdict."""
+    for number in range(7):
+        talk(colony, f"refund {number}")
+
+
+def add_sinks(colony, *names, edges):
+    nodes = [{"name": name, "template": "ear"} for name in names]
+    colony.mutate({"add_nodes": nodes, "add_edges": edges})
 
 
 def params(colony, name):
@@ -87,12 +96,20 @@ def paste(page, text):
     page.get_by_label("Mutation").fill(text if isinstance(text, str) else json.dumps(text))
 
 
+def lose(route):
+    """The colony acts on a POST, and its answer never arrives."""
+    if route.request.method == "POST":
+        route.fetch()
+    route.abort()
+
+
 def apply(page, name="Apply"):
     press(page, name)
     expect(page.get_by_text("Committed. The graph is at version")).to_be_visible()
 
 
 def test_edits_gather_in_a_draft_that_is_rehearsed_and_applied_as_one(page, shop):
+    record_turns(shop)
     item(page, "/support").click()
     page.get_by_role("link", name="Edit", exact=True).click()
     field(page, "instructions").fill(PROMPT.replace(CAREFUL, HASTY))
@@ -118,23 +135,32 @@ def test_edits_gather_in_a_draft_that_is_rehearsed_and_applied_as_one(page, shop
     apply(page, "Apply anyway")
     assert len(history(shop)) == 1 and HASTY in params(shop, "support")["instructions"]
     assert params(shop, "model").items() >= {"api_key": "${KEY}", "temperature": 0.2}.items()
-    talk(shop, "refund 8")
 
 
 def test_history_says_what_changed_and_previews_an_undo(page, shop):
+    shop.mutate(retune("support", instructions=PROMPT.replace(CAREFUL, HASTY))["diff"])
     go(page, "History")
     page.get_by_text("instructions of /support").click()
     expect(page.locator(".past .diff ins")).to_have_text(f"+{HASTY}")
     press(page, "Undo…")
     expect(page.locator(".undoing .diff ins")).to_have_text(f"+{CAREFUL}")
     assert len(history(shop)) == 1
+    page.route("**/undo?if_graph_version=*", lose)
     press(page, "Undo")
+    expect(page.locator(".undoing")).to_contain_text("The outcome is not known")
+    page.unroute_all()
+    press(page, "Undo")
+    expect(page.locator(".undoing")).to_have_text("Undone. The graph is at version 2.")
+    assert len(history(shop)) == 2
     expect(page.locator(".past .what").first).to_contain_text("Undo of v1: change ")
     assert params(shop, "support")["instructions"] == PROMPT
 
 
 def test_scores_and_cost_are_plotted_with_each_change_marked(page, shop):
-    talk(shop, "refund 9")
+    talk(shop, "refund 1")
+    for number, rule in ((2, HASTY), (3, CAREFUL)):
+        shop.mutate(retune("support", instructions=rule)["diff"])
+        talk(shop, f"refund {number}")
     go(page, "Scores")
     page.get_by_role("link", name="Hour").click()
     expect(page.get_by_role("row", name="v2").first).to_contain_text("100%")
@@ -186,7 +212,8 @@ def test_cells_are_added_and_wired_with_cel_checked_as_it_is_typed(page, shop):
 
 def test_code_is_edited_and_removing_an_edge_spares_its_neighbour(page, shop):
     pair = [edge("./fetcher", "./mechanic"), edge("./fetcher", "./mechanic", "hop.a == '$${b}'")]
-    shop.mutate({"add_edges": pair})
+    add_sinks(shop, "fetcher", "mechanic", edges=pair)
+    go(page, "Rewire")
     expect(wire(page, "/fetcher", "/mechanic")).to_be_attached()
     select(page, "/fetcher")
     page.get_by_text("Edges (2)").click()
@@ -203,6 +230,7 @@ def test_code_is_edited_and_removing_an_edge_spares_its_neighbour(page, shop):
 
 
 def test_only_the_plan_that_was_seen_is_applied_and_a_lost_answer_is_found(page, shop):
+    go(page, "Rewire")
     paste(page, '{"diff":\n  nope}')
     expect(page.locator(".problems")).to_contain_text("line 2 column 3")
     expect(button(page, "Apply")).to_be_disabled()
@@ -213,11 +241,6 @@ def test_only_the_plan_that_was_seen_is_applied_and_a_lost_answer_is_found(page,
     press(page, "Apply")
     expect(page.locator(".problems")).to_contain_text("The graph has changed since the plan")
     assert "/log" not in shop.paths()
-
-    def lose(route):
-        if route.request.method == "POST":
-            route.fetch()
-        route.abort()
 
     page.route("**/colony/mutations*", lose)
     expect(button(page, "Apply")).to_be_enabled()
@@ -231,6 +254,8 @@ def test_only_the_plan_that_was_seen_is_applied_and_a_lost_answer_is_found(page,
 
 
 def test_inbox_has_calls_and_changes_and_a_failure_shows_where_it_was_clicked(browser, shop):
+    record_turns(shop)
+    add_sinks(shop, "fetcher", "mechanic", "log", edges=[edge("./fetcher", "./mechanic")])
     trace_id = talk(shop, "close 7")
     reworded = retune("support", instructions=f"{PROMPT}\nThank them.")["diff"]
     doomed = {"remove_edges": [{"match": {"from": "./fetcher", "to": "./mechanic"}}]}
@@ -249,6 +274,10 @@ def test_inbox_has_calls_and_changes_and_a_failure_shows_where_it_was_clicked(br
         expect(stale.get_by_role("alert").last).to_be_in_viewport()
         change.get_by_label("Reason").fill("Not now")
         press(change, "Reject")
+        page.route("**/colony/approvals/*", lose)
+        press(call, "Approve")
+        expect(call).to_contain_text("The outcome is not known")
+        page.unroute_all()
         press(call, "Approve")
         expect(page.get_by_text("Nothing is waiting.")).to_be_visible()
         assert "Not now" in json.dumps(history(shop))

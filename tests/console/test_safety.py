@@ -15,6 +15,7 @@ from tests.console.stage import (
     button,
     console,
     drag,
+    enter,
     go,
     item,
     press,
@@ -23,7 +24,8 @@ from tests.console.stage import (
 )
 from tests.support.browser import expect, visit
 from tests.support.daemon import Daemon
-from tests.support.trees import edge, hive, write_template, write_tree
+from tests.support.openai_server import openai_server_thread
+from tests.support.trees import cell, edge, hive, says, write_template, write_tree
 
 MARKUP = "<img src=x onerror=alert(1)>"
 ENFORCING = {"gate": {"mode": "enforce"}}
@@ -45,12 +47,6 @@ def busy_colony(colony):
         "gate": "Proposed by bot",
         "graph?select=/echo": "Edges out",
     }
-
-
-def enter(page, address):
-    """As a link would, which spares the test a page load."""
-    script = "a => { history.pushState(null, '', a); dispatchEvent(new PopStateEvent('popstate')) }"
-    page.evaluate(script, f"./{address}")
 
 
 def tour(page, pages):
@@ -127,9 +123,20 @@ def test_looking_writes_nothing_and_asks_no_other_host(browser, tmp_path):
             assert db.pragma("data_version") != version
 
 
+def talking(model):
+    edges = [edge("./echo", "./sink", "hop.route == 'sink'"), edge("./agent", "./llm", call=True)]
+    return {"/": hive(*edges), "/agent": cell("agent"), "/llm": cell("llm", model.params())}
+
+
 def test_markup_stays_text_on_every_page(browser, tmp_path):
     path, name = f"/{MARKUP}", {"name": MARKUP}
-    with staged(tmp_path, settings=ENFORCING) as colony:
+    with (
+        openai_server_thread(MARKUP) as model,
+        staged(tmp_path, nodes=talking(model), settings=ENFORCING) as colony,
+    ):
+        context = {"channel": MARKUP, "user_id": MARKUP}
+        turn = {"target": "/agent", "call": True, "headers": context, "body": says(MARKUP)}
+        colony.post("/messages?wait=60", turn)
         write_template(tmp_path, "ad", {"": hive()}, description={"purpose": MARKUP})
         colony.post("/colony/templates/rescan")
         wiring = edge("./echo", f".{path}", f"hop.route == '{MARKUP}'")
@@ -141,11 +148,8 @@ def test_markup_stays_text_on_every_page(browser, tmp_path):
         held = colony.mutate(removal, proposal={"agent_id": "bot", "rationale": MARKUP})
         colony.http.post("/colony/mutations", json={"scope": path, "diff": {MARKUP: []}})
         addresses = [
-            *(
-                name
-                for name in PAGES
-                if name not in ("message", "rewire", "scores", "conversations")
-            ),
+            *(name for name in PAGES if name not in ("message", "rewire", "scores")),
+            f"conversations?channel={quote(MARKUP)}&text=img",
             f"trace?trace_id={trace_id}",
             f"message?id={trace_id}",
             f"graph?approval={held['id']}",
