@@ -73,7 +73,7 @@ def fill_pages(shop):
         "trace": "2 traces in all",
         f"trace?trace_id={trace_id}": "Answered",
         "messages": "messages in all",
-        f"message?id={trace_id}": "Where is my order",
+        f"message?id={trace_id}": "TTL",
         "dead_letters": "Anyone there?",
         "rewire?select=/support": "instructions",
         f"mutations?id={held['id']}": "Change instructions of /support",
