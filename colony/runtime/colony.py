@@ -239,4 +239,5 @@ async def open_colony(options: Options) -> AsyncIterator[Colony]:
             await colony._start(recovered)
             yield colony
             await colony.drain()
+            await colony.gate.stop()
             await colony.ledger_sync.finish()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -92,7 +93,45 @@ async def test_a_change_under_which_the_watchdog_ends_the_daemon_has_failed(tmp_
         shop.wait(1)
         later = await shop.commit(lane("b"))
     async with reopen(tmp_path, clock) as shop:
-        assert (await shop.watch(later))["status"] == "inconclusive"
+        assert (await shop.watched(later))["status"] == "inconclusive"
+
+
+@asynccontextmanager
+async def dying(opened):
+    """Cancellation skips the orderly stop, as a kill does."""
+    with trio.CancelScope() as life:
+        async with opened as shop:
+            yield shop
+            life.cancel()
+            await trio.lowlevel.checkpoint()
+
+
+async def test_a_change_under_which_the_daemon_dies_twice_has_failed(tmp_path):
+    async with dying(open_shop(tmp_path)) as shop:
+        done = await shop.commit(lane("a"))
+    shop.clock.now += 3600
+    async with dying(reopen(tmp_path, shop.clock)) as shop:
+        assert (await shop.watched(done))["status"] == "running"
+    async with reopen(tmp_path, shop.clock) as shop:
+        await until(lambda: "/a" not in shop.runtime.topology.nodes)
+        watch = await shop.watched(done)
+        assert (watch["status"], watch["reason"]) == ("failure", "the colony died twice")
+
+
+@pytest.mark.parametrize("then", ["time passes", "an orderly stop", "another change"])
+async def test_one_death_blames_nobody(tmp_path, then):
+    async with dying(open_shop(tmp_path)) as shop:
+        done = await shop.commit(lane("a"))
+    second = reopen(tmp_path, shop.clock)
+    async with second if then == "an orderly stop" else dying(second) as shop:
+        if then == "time passes":
+            await shop.watch(done)
+        elif then == "another change":
+            await shop.commit(lane("b"), OPERATOR)
+            await shop.step(done, "inconclusive")
+    async with reopen(tmp_path, shop.clock) as shop:
+        assert (await shop.watched(done))["status"] == "inconclusive"
+        assert await shop.trust() == 0.1
 
 
 async def test_history_shows_a_change_as_in_force_once_its_undo_is_undone(tmp_path):

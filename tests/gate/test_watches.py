@@ -101,7 +101,9 @@ async def test_a_restart_makes_the_watch_inconclusive(tmp_path):
         done = await shop.commit(lane("a"))
         await shop.use("a")
     async with reopen(tmp_path, shop.clock) as shop:
-        await earns_nothing(shop, done, "restarted")
+        watch = await shop.watched(done)
+        assert (watch["status"], watch["reason"]) == ("inconclusive", "the colony restarted")
+        assert await shop.trust() == 0.1
 
 
 async def test_dead_letters_and_crashes_are_failures(tmp_path):

@@ -73,6 +73,7 @@ class Watch:
     graph_version: int
     paths: tuple[str, ...]
     evidence: Evidence | None = None
+    interrupted: bool = False  # the daemon has died once during it
 
 
 @frozen

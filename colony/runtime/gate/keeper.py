@@ -63,7 +63,10 @@ class Gatekeeper(Gate):
         """Take up what the last run left. Call it before any mutation can run."""
         if unfinished := await self._services.journal.read(cases.unfinished):
             tripped_at = await trio.to_thread.run_sync(self._last_trip)
-            self._services.tasks.spawn(self._watches.resume, unfinished, tripped_at)
+            await self._watches.resume(unfinished, tripped_at)
+
+    async def stop(self) -> None:
+        await self._watches.stop()
 
     def note_trip(self) -> None:
         """The watchdog is about to end the daemon. Called from its thread, with the loop stuck."""
@@ -117,8 +120,7 @@ class Gatekeeper(Gate):
             cases.put(connection, self.in_hand)
 
     def switched(self, attempt: Attempt, plan: Plan) -> None:
-        if self._watches.running:
-            self._watches.overlap(attempt.id, plan, self._mark)
+        self._watches.overlap(attempt.id, plan, self._mark)
         if (case := self._case(attempt)) and case.watch:
             if attempt.decided:
                 announce(self._services.events, "approved", case)

@@ -35,6 +35,7 @@ UNDO_RETRY_SECONDS = 5.0
 # A watch looks for harm this many times, or more often if it is long.
 LOOKS = 10
 LONGEST_PAUSE_SECONDS = 30.0
+_RESTARTED = "the colony restarted"
 
 log = structlog.get_logger("gate")
 
@@ -46,6 +47,7 @@ class _Running:
     subject: Subject
     sound: set[Address]  # the cells at its places that were in no trouble at the start
     crashes: int = 0
+    stopped: bool = False
     cut: tuple[str, Mark] | None = None  # the mutation that overlapped, and when
     waiting: trio.CancelScope = field(factory=trio.CancelScope)
 
@@ -76,6 +78,7 @@ class Watches:
         score: Callable[[], Awaitable[None]],
     ) -> None:
         self.running: set[_Running] = set()
+        self._interrupted: dict[str, Case] = {}  # these look only for a second death
         self._services = services
         self._dispatcher = dispatcher
         self._supervisors = supervisors
@@ -112,23 +115,67 @@ class Watches:
 
     def overlap(self, mutation_id: str, plan: Plan, mark: Mark) -> None:
         """End the watches at the places of this commit. What follows would not be their doing."""
+        if not (self.running or self._interrupted):
+            return
         places = findings.places(plan)
+        for case in list(self._interrupted.values()):
+            if case.watch and not places.isdisjoint(case.watch.paths):
+                del self._interrupted[case.id]
+                ended = evolve(case, status="inconclusive", reason=_overlapped(mutation_id))
+                self._services.tasks.spawn(self._end, ended)
         for running in [r for r in self.running if not places.isdisjoint(r.subject.places)]:
             self.running.remove(running)
             running.cut = (mutation_id, mark)
             running.waiting.cancel()
 
     async def resume(self, unfinished: Sequence[Case], tripped_at: float) -> None:
-        """`tripped_at` is when the watchdog last ended the daemon."""
+        """`tripped_at` is when the watchdog last ended the daemon.
+
+        An orderly stop ends every watch, so one that is still running has seen the daemon die.
+        """
+        services, failed = self._services, list[Case]()
         for case in unfinished:
-            if case.status == "running" and case.watch and case.watch.started_at <= tripped_at:
-                failed = evolve(case, status="failure", reason="the watchdog ended the colony")
-                await self._end(evolve(failed, undo="due" if self._undoes(case) else None))
-            elif case.status == "running":
-                await self._end(evolve(case, status="inconclusive", reason="the colony restarted"))
-            elif case.undo == "due":
-                await self._undo(case)
+            if case.status != "running" or not (watch := case.watch):
+                continue
+            if watch.started_at <= tripped_at:
+                failed.append(self._failed(case, "the watchdog ended the colony"))
+            elif watch.interrupted:
+                failed.append(self._failed(case, "the colony died twice"))
+            else:
+                ends_at = services.clock.now() + services.settings.gate.watch_seconds
+                case = evolve(case, watch=evolve(watch, ends_at=ends_at, interrupted=True))
+                await services.journal.write(partial(cases.put, case=case), refusable=False)
+                self._interrupted[case.id] = case
+                services.tasks.spawn(self._outlast, case.id, ends_at)
+        services.tasks.spawn(self._catch_up, failed, [c for c in unfinished if c.undo == "due"])
+
+    async def stop(self) -> None:
+        """End every watch, so that the next boot does not take this stop for a death."""
+        left = [*self._interrupted.values(), *(running.case for running in self.running)]
+        for running in self.running:
+            running.stopped = True
+            running.waiting.cancel()
+        self.running.clear()
+        self._interrupted.clear()
+        with trio.move_on_after(SETTLE_SECONDS), suppress(JournalUnavailable):
+            for case in left:
+                await self._end(evolve(case, status="inconclusive", reason=_RESTARTED))
+
+    async def _catch_up(self, failed: Sequence[Case], to_undo: Sequence[Case]) -> None:
+        for case in to_undo:
+            await self._undo(case)
+        for case in failed:
+            await self._end(case)
         await self._ledger_sync.try_to_sign()
+
+    async def _outlast(self, case_id: str, ends_at: float) -> None:
+        await self._services.clock.sleep_until(ends_at)
+        if case := self._interrupted.pop(case_id, None):
+            await self._end(evolve(case, status="inconclusive", reason=_RESTARTED))
+
+    def _failed(self, case: Case, reason: str) -> Case:
+        undo = self._undoes(case)
+        return evolve(case, status="failure", reason=reason, undo="due" if undo else None)
 
     def _baseline(
         self, watch: Watch, places: frozenset[Address], start: Mark, steady_after: int
@@ -144,6 +191,8 @@ class Watches:
         try:
             with running.waiting, services.events.watched(running.notice):
                 case = await self._look_until_the_end(running)
+            if running.stopped:
+                return
             self.running.discard(running)
             if case is None or running.cut:
                 case = await self._concluded(running)
