@@ -5,6 +5,7 @@ Whatever could make the finish fail is looked for here, while a refusal still co
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from colony.model.node import HIVE
 from colony.model.structure import Invalid
 from colony.model.template import CONFIG
 from colony.model.violation import Violation
-from colony.mutation.plan import Build, NewTemplate, Plan, Rename, Rewrite, SeedRows, Step
+from colony.mutation.plan import Build, NewTemplate, Plan, Rename, Rewrite, SeedRows
 from colony.runtime.core.cell_types import CellTypes
 from colony.runtime.disk import cell_folders, views
 from colony.storage.files import sync, sync_tree, write_files
@@ -56,7 +57,8 @@ class StagingArea:
     env: Mapping[str, str] = field(repr=False)
     folder: Path
     ops: list[DiskOp] = field(factory=list)
-    _done: list[tuple[Step, Path]] = field(factory=list)
+    # By each address that it fills or empties: a step's number, the step, and its folder.
+    _done: dict[Address, list[tuple[int, Build | Rename, Path]]] = field(factory=dict)
     _rewritten: dict[Path, Path] = field(factory=dict)  # a node's folder, and its next config.json
     _views: dict[Path, Path] = field(
         factory=dict
@@ -72,12 +74,11 @@ class StagingArea:
                             self._require_room(step.address, step.files, ())
                     else:
                         self._require_free(step.address, step.pointer)
-                    staged = self.build(step)
+                    self._note(step, self.build(step), step.address)
                 case Rename():
-                    staged = self._rename(step)
+                    self._note(step, self._rename(step), step.source, step.target)
                 case Rewrite():
-                    staged = self._rewrite(step)
-            self._done.append((step, staged))
+                    self._rewrite(step)
         for address in plan.trash:
             with _blamed("", address):
                 self._require_movable(self.layout.directory(address))
@@ -123,7 +124,7 @@ class StagingArea:
         self.ops.append(DiskOp("move", step.source, step.target))
         return source
 
-    def _rewrite(self, step: Rewrite) -> Path:
+    def _rewrite(self, step: Rewrite) -> None:
         with _blamed("", step.address):
             standing = self.standing(step.address)
             self._require_writable(standing)
@@ -138,7 +139,6 @@ class StagingArea:
             shutil.copymode(standing / CONFIG, staged)
         self._rewritten[standing] = staged
         self.ops.append(DiskOp("place", staged.name, step.address.resolve(CONFIG)))
-        return staged
 
     def _change_files(self, step: Rewrite, standing: Path) -> Path:
         """Returns a folder that looks as the node's will, for its type to check and import."""
@@ -199,18 +199,26 @@ class StagingArea:
             staged.write_bytes(orjson.dumps([rows.table, rows.columns, rows.rows]))
         self.ops.append(DiskOp("seed", staged.name, seed.address))
 
+    def _note(self, step: Build | Rename, staged: Path, *addresses: Address) -> None:
+        for address in addresses:
+            self._done.setdefault(address, []).append((len(self.ops), step, staged))
+
     def _locate(self, address: Address) -> Path | None:
         """Where that lies now which will be at `address` after the steps so far, if anything."""
-        for step, staged in reversed(self._done):
-            if isinstance(step, Build) and step.into_folder and step.address != address:
-                continue
-            if isinstance(step, Build) and step.address.contains(address):
-                return staged / address.relative_to(step.address)
+        before = math.inf
+        while earlier := [
+            (number, step, staged)
+            for at in (address, *address.ancestors())
+            for number, step, staged in self._done.get(at, ())
+            if number < before
+        ]:
+            before, step, staged = max(earlier, key=lambda done: done[0])
             if isinstance(step, Rename):
-                if step.target.contains(address):
-                    address = address.rebase(step.target, step.source)
-                elif step.source.contains(address):
+                if not step.target.contains(address):
                     return None
+                address = address.rebase(step.target, step.source)
+            elif step.address == address or not step.into_folder:
+                return staged / address.relative_to(step.address)
         return self.layout.directory(address)
 
     def standing(self, address: Address) -> Path:
