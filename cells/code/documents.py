@@ -45,7 +45,7 @@ def write_input(delivery: Delivery, params: orjson.Fragment) -> bytes:
         envelope["reply_to"] = message.reply_to
     if message.parent_id:
         envelope["parent_message_id"] = message.parent_id
-    encoded = message.body.text if delivery.body is message.body.value else None
+    encoded = message.body.encoded if delivery.body is message.body.value else None
     body = orjson.Fragment(encoded) if encoded else delivery.body
     try:
         return orjson.dumps({"envelope": envelope, "body": body, "params": params})

@@ -20,6 +20,8 @@ EXTERNAL = "@external"
 # `context` and `hop` together, as JSON. Each hop logs them again, so they must stay small.
 MAX_HEADER_BYTES = 256 * 1024
 
+_LARGE_BYTES = 1024 * 1024
+
 
 class Role(StrEnum):
     """What a caller from outside may do."""
@@ -33,7 +35,7 @@ class Body(NamedTuple):
     """A body and its JSON, encoded and searched once however far it fans out."""
 
     value: JsonObject | None  # None: in the blob store, not loaded
-    text: str
+    encoded: str | bytes  # bytes if large: one emoji makes a str take four bytes a character
     size: int
     blob_id: str | None = None
     may_hold_pointers: bool = False
@@ -41,19 +43,25 @@ class Body(NamedTuple):
     @classmethod
     def of(cls, value: JsonObject) -> Body:
         """Raises `TypeError` for what JSON cannot hold."""
-        encoded = orjson.dumps(value)
-        return cls.loaded(value, encoded.decode(), len(encoded))
+        return cls.loaded(value, orjson.dumps(value))
 
     @classmethod
-    def loaded(cls, value: JsonObject, text: str, size: int, blob_id: str | None = None) -> Body:
-        return cls(value, text, size, blob_id, '"text_id"' in text or '"messages_id"' in text)
+    def loaded(cls, value: JsonObject, content: bytes, blob_id: str | None = None) -> Body:
+        pointers = b'"text_id"' in content or b'"messages_id"' in content
+        encoded = content if len(content) > _LARGE_BYTES else content.decode()
+        return cls(value, encoded, len(content), blob_id, pointers)
 
     @classmethod
     def stored(cls, kind: str, payload: str) -> Body:
         """The inverse of `kind` and `payload`."""
         if kind == "blob":
             return cls(None, "", 0, payload)
-        return cls.loaded(orjson.loads(payload), payload, len(payload))
+        pointers = '"text_id"' in payload or '"messages_id"' in payload
+        return cls(orjson.loads(payload), payload, len(payload), None, pointers)
+
+    @property
+    def text(self) -> str:
+        return self.encoded if isinstance(self.encoded, str) else self.encoded.decode()
 
     @property
     def kind(self) -> str:

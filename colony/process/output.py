@@ -8,8 +8,11 @@ import trio
 from colony.model.json import JsonObject
 from colony.model.redaction import redact
 from colony.model.truncation import truncate
+from colony.process.heap import trim_heap
 
 CHUNK = 65_536
+# By this size a buffer has outgrown the heap, and left as much free space behind in it.
+_HUGE = 40 * 1024 * 1024
 _STDERR_START, _STDERR_END = b"\n##meclaw-stderr-start##\n", b"##meclaw-stderr-end##"
 
 
@@ -30,6 +33,8 @@ class Output:
         except BlockingIOError:
             return True
         self.head += chunk[: self.limit - len(self.head)]
+        if self.total < _HUGE <= self.total + len(chunk):
+            trim_heap()
         self.total += len(chunk)
         return bool(chunk)
 

@@ -91,7 +91,7 @@ class JournalEntry:
         self.deliveries: list[Any] = []
         self.finished: list[int] = []
         self.turns: tuple[Any, ...] = ()
-        self.blobs: dict[str, str] = {}
+        self.blobs: dict[str, str | bytes] = {}
         self.steps: list[Callable[[apsw.Connection], object]] = []
         self.result: Any = None  # of the last step
         self.error: Exception | None = None
@@ -254,7 +254,7 @@ class Journal:
             finished += entry.finished
             turns += entry.turns
             for blob_id, text in entry.blobs.items():
-                self._blobs.write(blob_id, text.encode())
+                self._blobs.write(blob_id, text.encode() if isinstance(text, str) else text)
         connection.execute("BEGIN IMMEDIATE")
         try:
             for statement, values in (

@@ -23,7 +23,7 @@ async def load_body(blobs: BlobStore, body: Body) -> Body:
     if body.value is not None:
         return body
     value, content = await trio.to_thread.run_sync(_read_object, blobs, body.blob_id)
-    return Body.loaded(value, content.decode(), len(content), body.blob_id)
+    return Body.loaded(value, content, body.blob_id)
 
 
 async def expand(blobs: BlobStore, body: JsonObject, max_depth: int) -> JsonObject:

@@ -50,10 +50,12 @@ class Transaction:
 
     def stored(self, body: Body) -> Body:
         """The body as it is to be routed: a large one becomes a blob, written once."""
-        if body.blob_id or body.size < self._outputs.inline_max_bytes:
+        if body.blob_id:
             return body
+        if body.size < self._outputs.inline_max_bytes:  # All its rows in the log share one str.
+            return body if isinstance(body.encoded, str) else body._replace(encoded=body.text)
         blob_id = new_id()
-        self._entry.blobs[blob_id] = body.text
+        self._entry.blobs[blob_id] = body.encoded
         return body._replace(blob_id=blob_id)
 
     def unstore(self, body: Body) -> Body:

@@ -6,7 +6,6 @@ costs far more memory than a sleeping cell, so no more are admitted at once than
 
 from __future__ import annotations
 
-import ctypes
 import resource
 from collections import OrderedDict
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from typing import Protocol
 
 import trio
 
+from colony.process.heap import trim_heap
 from colony.runtime.supervision.workers import Workers
 
 # An open cell.db takes three descriptors; child processes and connections need theirs too.
@@ -86,5 +86,4 @@ class AwakeLimiter:
         """glibc keeps what closed databases have freed, about 400 KB each, unless it is asked."""
         if self._peak >= max(_CELLS_WORTH_A_TRIM, 4 * len(self._awake)):
             self._peak = len(self._awake)
-            if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                malloc_trim(0)
+            trim_heap()
