@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
+from uuid import uuid4
 
 import orjson
 from orjson import dumps
@@ -30,7 +31,6 @@ class Row(NamedTuple):
     nodes: dict = {}  # noqa: RUF012
     files: dict = {}  # noqa: RUF012
     accepted: str = "^20[02]"
-    mb: int = 512  # the most memory at the limit
     past: int | None = None  # where the limit is on work, and so not exact in this size
 
 
@@ -190,9 +190,12 @@ def replay(number):
     return plan if number > 10_000 else Prepared([batch(number)], plan)
 
 
+def configs():
+    return {f"main{a.rstrip('/')}/config.json": dumps(c).decode() for a, c in SINK.items()}
+
+
 def project(files, path="/colony/deploy", **members):
-    configs = {f"main{a.rstrip('/')}/config.json": dumps(c).decode() for a, c in SINK.items()}
-    return post(path, {"files": configs | files, **members})
+    return post(path, {"files": configs() | files, **members})
 
 
 def project_bytes(size, path="/colony/deploy"):
@@ -351,6 +354,50 @@ def number(n):
     return message(says(str(n)), "/it", call=True)
 
 
+MCP_SERVER = """
+import json, sys
+for request in map(json.loads, sys.stdin):
+    params = request.get("params", {})
+    result = {
+        "initialize": {"protocolVersion": params.get("protocolVersion"), "capabilities": {}},
+        "tools/list": {"tools": [{"name": "text", "inputSchema": {"type": "object"}}]},
+    }.get(request["method"])
+    if request["method"] == "tools/call":
+        result = {"content": [{"type": "text", "text": "x" * params["arguments"]["n"]}]}
+    outcome = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)
+"""
+
+
+def tool_text(size):
+    return call("/it", {"name": "text", "arguments": {"n": size}})
+
+
+def model_text(request):
+    """What the benchmark's model says: as many bytes as it is asked for, or a sentence."""
+    asked = str(request["messages"][-1]["content"])
+    return "🙂".ljust(int(asked), "x") if asked.isdecimal() else "Here is an answer."
+
+
+def long_target(size):
+    return message(says("hi"), ("/a" * size)[:size])
+
+
+def redrive(number):
+    ids = [str(uuid4()) for _ in range(number)]
+    return post("/colony/dead_letters/redrive", {"ids": ids})
+
+
+def deploy_body(size):
+    return post("/colony/deploy", padded({"files": configs(), "plan": True}, size))
+
+
+def brackets(depth):
+    conditions = ("(" * depth + f"hop.a == {n}" + ")" * depth for n in range(200))
+    return post("/colony/plan", edges_to_sink(conditions))
+
+
 TOO_LARGE = "^413.*payload_too_large"
 REJECTED = "^422.*rejected"
 
@@ -420,7 +467,7 @@ ROWS = [
     Row("manifest", 1000, manifest, "^422", SINK),
     Row("replay", 10_000, replay, "bad_query", fanning(["false"])),
     Row("deploy-bytes", 48 * MIB, project_bytes, "^4", SINK),
-    Row("deploy-files", 50_000, project_files, "^400", SINK),
+    Row("deploy-files", 10_000, project_files, "^400", SINK),
     Row("deploy-diff", 5000, changed_lines, "old_bytes", SINK),
     Row("deploy-faults", 100, faults, r"and \d+ more", SINK, accepted="^422"),
     Row("rehearsal-turns", 10_000, rehearsal, "bad_query", SINK, accepted='"state":"done"'),
@@ -446,16 +493,38 @@ ROWS = [
     ),
     Row("document-text", 20 * MIB, long_text, "cannot read", *FOLDER),
     Row("document-markup", 100_000, headings, "cannot read", *FOLDER, past=100_010),
-    Row("script-bytes", 64 * MIB, number, "script_failed", script(PRINT_BYTES), mb=1024),
+    Row("script-bytes", 64 * MIB, number, "script_failed", script(PRINT_BYTES)),
     Row("script-values", 2_000_000, number, "JSON may hold", script(PRINT_VALUES)),
     Row("script-messages", 20_000, number, "emissions; all", MULTI),
     Row(
         "python-result",
         16 * MIB - KIB,
-        lambda n: call("/it", {"name": "text", "arguments": {"n": n}}),
+        tool_text,
         "invalid_result",
         alone("python", file="tools.py"),
         {"main/it/tools.py": TOOL},
         past=16 * MIB + 1,
     ),
+    Row(
+        "mcp-line",
+        16 * MIB - KIB,
+        tool_text,
+        "mcp_error",
+        alone("mcp", command="python3", args=["-c", MCP_SERVER]),
+        accepted="x{1000}",
+        past=16 * MIB + 1,
+    ),
+    Row(
+        "model-reply",
+        16 * MIB - KIB,
+        number,
+        "provider_error",
+        alone("llm", **MODEL),
+        accepted="x{1000}",
+        past=16 * MIB + 1,
+    ),
+    Row("target", 4096, long_target, "invalid_target", SINK),
+    Row("redrive", 1000, redrive, "invalid_request", SINK),
+    Row("deploy-body", 66 * MIB, deploy_body, TOO_LARGE, SINK),
+    Row("cel-depth", 98, brackets, REJECTED, SINK, past=101),
 ]

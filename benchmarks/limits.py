@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from benchmarks.limit_inputs import ROWS, Prepared
+from benchmarks.limit_inputs import ROWS, Prepared, model_text
 from benchmarks.measuring import exact_cpu_seconds, judge, peak_mb, reset_peak
 from colony.model.address import ROOT
 from colony.model.edge import Edge
@@ -32,7 +32,7 @@ from tests.support.openai_server import completion, openai_server_thread
 from tests.support.trees import write_tree
 
 MAX_REFUSAL_SECONDS = 1
-MAX_REFUSAL_MB = 512
+MAX_MB = 512
 MAX_STALL_SECONDS = 2.5  # half of what trips the watchdog
 MAX_RATIO = 20  # for ten times the input; quadratic work gives 100
 NOISE_SECONDS = 0.05
@@ -106,8 +106,8 @@ def misses(row, within, past, ratio):
         yield f"past the limit it answered {past.answer[:150]} ... {past.answer[-350:]}"
     if past.cpu > MAX_REFUSAL_SECONDS:
         yield f"the refusal took more than {MAX_REFUSAL_SECONDS} s"
-    if within.mb > row.mb or past.mb > MAX_REFUSAL_MB:
-        yield f"more than {row.mb} MB at the limit, or {MAX_REFUSAL_MB} MB past it"
+    if max(within.mb, past.mb) > MAX_MB:
+        yield f"more than {MAX_MB} MB"
     if max(within.stall, past.stall) > MAX_STALL_SECONDS:
         yield f"the loop stood for more than {MAX_STALL_SECONDS} s"
     if ratio > MAX_RATIO:
@@ -159,7 +159,7 @@ def routing_is_flat():
 
 
 async def answer(request, stream):
-    return response(completion({"content": "Here is an answer."}))
+    return response(completion({"content": model_text(request.json)}))
 
 
 def main(names):
