@@ -1,5 +1,7 @@
 """Mounts, and clients that misbehave on a connection of their own."""
 
+from contextlib import suppress
+
 import pytest
 import trio
 import trio.testing
@@ -131,7 +133,8 @@ async def test_garbage_ends_only_its_own_connection(tmp_path):
         await settle(http)
         for garbage in GARBAGE:
             stream = await connect(http, garbage)
-            await stream.send_eof()
+            with suppress(trio.BrokenResourceError):  # The server may have hung up already.
+                await stream.send_eof()
             with trio.fail_after(PATIENCE):
                 await read_to_end(stream)
         assert paths((await settle(http))["trace"]) == ["/echo", "/sink"]
