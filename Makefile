@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint constraints.txt
+# One more than there are cores, because tests also wait for their daemons and servers.
+WORKERS ?= $(shell echo $$(($$(nproc) + 1)))
 KILLS ?= 1000
 SEED ?= 1
 FUZZ_SECONDS ?= 1200
@@ -16,7 +18,7 @@ run: $(VENV)/.base  ## a support agent chats, survives kill -9 and has its promp
 	@$(BIN)/colony demo
 
 test: $(VENV)/.dev tests/liveview/node_modules
-	$(BIN)/pytest -q -n auto --dist worksteal $(TESTS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
