@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
-from uuid import uuid4
 
 import orjson
 from orjson import dumps
@@ -359,7 +358,11 @@ import json, sys
 for request in map(json.loads, sys.stdin):
     params = request.get("params", {})
     result = {
-        "initialize": {"protocolVersion": params.get("protocolVersion"), "capabilities": {}},
+        "initialize": {
+            "protocolVersion": params.get("protocolVersion"),
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "text", "version": "1"},
+        },
         "tools/list": {"tools": [{"name": "text", "inputSchema": {"type": "object"}}]},
     }.get(request["method"])
     if request["method"] == "tools/call":
@@ -385,8 +388,7 @@ def long_target(size):
 
 
 def redrive(number):
-    ids = [str(uuid4()) for _ in range(number)]
-    return post("/colony/dead_letters/redrive", {"ids": ids})
+    return post("/colony/dead_letters/redrive", {"ids": list(range(1, number + 1))})
 
 
 def deploy_body(size):
@@ -467,7 +469,7 @@ ROWS = [
     Row("manifest", 1000, manifest, "^422", SINK),
     Row("replay", 10_000, replay, "bad_query", fanning(["false"])),
     Row("deploy-bytes", 48 * MIB, project_bytes, "^4", SINK),
-    Row("deploy-files", 10_000, project_files, "^400", SINK),
+    Row("deploy-files", 50_000, project_files, "^400", SINK),
     Row("deploy-diff", 5000, changed_lines, "old_bytes", SINK),
     Row("deploy-faults", 100, faults, r"and \d+ more", SINK, accepted="^422"),
     Row("rehearsal-turns", 10_000, rehearsal, "bad_query", SINK, accepted='"state":"done"'),
@@ -511,7 +513,7 @@ ROWS = [
         tool_text,
         "mcp_error",
         alone("mcp", command="python3", args=["-c", MCP_SERVER]),
-        accepted="x{1000}",
+        accepted='^(?!.*error_code).*"body_kind":"blob"',
         past=16 * MIB + 1,
     ),
     Row(
@@ -520,7 +522,7 @@ ROWS = [
         number,
         "provider_error",
         alone("llm", **MODEL),
-        accepted="x{1000}",
+        accepted='^(?!.*error_code).*"body_kind":"blob"',
         past=16 * MIB + 1,
     ),
     Row("target", 4096, long_target, "invalid_target", SINK),

@@ -23,7 +23,7 @@ FOLDERS, TOP_FILES = (MAIN, TEMPLATES), (SETTINGS, CHECKS)
 MAX_FILE_BYTES = 32 * MIB
 # It travels as one JSON document, and parsing that can take six times its size.
 MAX_PROJECT_BYTES = 48 * MIB
-MAX_FILES = 10_000
+MAX_FILES = 50_000
 
 # Secrets, data, and what editors and interpreters leave behind.
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|.*~|#.*#|(cell|colony)\.db(-wal|-shm|-journal)?", re.S)
