@@ -12,10 +12,11 @@ from attrs import define
 from mcp.client._transport import TransportStreams
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from cells.mcp.params import Params
+from cells.mcp.unanswered import Unanswered
 from colony.cell import CellContext, redact
 from colony.process import Child, Frames, LastWords, SandboxError, start_failure
 from colony.toolkit.backoff import Outage
@@ -66,10 +67,11 @@ async def stdio_wire(
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
     wire = Wire((incoming, outgoing), params.secrets + context.secrets.in_errors)
     last_words = LastWords(wire.secrets)
+    unanswered = Unanswered()
 
     async def listen() -> None:
         with heard:
-            await _read(child, context, heard)
+            await _read(child, context, heard, unanswered)
             await child.stop()
             wire.ending = Outage(await last_words.explain("the server", child.returncode))
             ended()
@@ -83,7 +85,7 @@ async def stdio_wire(
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(listen)
                 nursery.start_soon(sweep)
-                nursery.start_soon(_write, child, unsent)
+                nursery.start_soon(_write, child, unsent, unanswered)
                 nursery.start_soon(last_words.drain, child.stderr)
                 yield wire
                 nursery.cancel_scope.cancel()
@@ -92,9 +94,16 @@ async def stdio_wire(
 
 
 async def _read(
-    child: Child, context: CellContext, heard: ObjectSendStream[SessionMessage | Exception]
+    child: Child,
+    context: CellContext,
+    heard: ObjectSendStream[SessionMessage | Exception],
+    unanswered: Unanswered,
 ) -> None:
-    frames = Frames(child.stdout, context.log)
+    async def hear(*messages: JSONRPCMessage) -> None:
+        for message in messages:
+            await heard.send(SessionMessage(message))
+
+    frames = Frames(child.stdout, context.log, on_too_long=lambda: hear(*unanswered.lost_one()))
     with suppress(*_GONE):
         async for frame in frames:
             try:
@@ -102,11 +111,14 @@ async def _read(
             except ValidationError:
                 frames.skip("it is no JSON-RPC message")
             else:
-                await heard.send(SessionMessage(message))
+                await hear(message, *unanswered.heard(message))
 
 
-async def _write(child: Child, unsent: ObjectReceiveStream[SessionMessage]) -> None:
+async def _write(
+    child: Child, unsent: ObjectReceiveStream[SessionMessage], unanswered: Unanswered
+) -> None:
     async for item in unsent:
+        unanswered.sent(item.message)
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
         # If the child is gone, the reader says why and fails the request.
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):

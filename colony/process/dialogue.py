@@ -1,5 +1,6 @@
 """Listening to a child that runs for long: its frames, and why it did not start or has ended."""
 
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import trio
@@ -14,9 +15,19 @@ if TYPE_CHECKING:
 
 
 class Frames:
-    """The JSON objects on a child's stdout. Any other line is skipped, and the first is logged."""
+    """The JSON objects on a child's stdout. Any other line is skipped, and the first is logged.
 
-    def __init__(self, stdout: trio.abc.ReceiveStream, log: "FilteringBoundLogger") -> None:
+    `on_too_long` is awaited for each line that opens an object and is skipped for its length.
+    """
+
+    def __init__(
+        self,
+        stdout: trio.abc.ReceiveStream,
+        log: "FilteringBoundLogger",
+        *,
+        on_too_long: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._on_too_long = on_too_long
         self._lines = JsonLines(stdout, on_junk=lambda line: self.skip("it is not JSON"))
         self._log = log
         self.skipped = 0
@@ -37,6 +48,8 @@ class Frames:
                 self.skip("it is no JSON object")
             except LineTooLong as error:
                 self.skip(str(error))
+                if error.opens_object and self._on_too_long:
+                    await self._on_too_long()
 
 
 class LastWords:

@@ -13,6 +13,10 @@ MAX_LINE_BYTES = 16 * 1024 * 1024
 class LineTooLong(Exception):
     """The reader passes over the rest of that line, so reading may go on."""
 
+    def __init__(self, max_bytes: int, *, opens_object: bool) -> None:
+        super().__init__(f"a line is longer than {max_bytes} bytes")
+        self.opens_object = opens_object
+
 
 class JsonLines:
     """`async for value in JsonLines(child.stdout)`. A cancelled read loses nothing.
@@ -53,9 +57,9 @@ class JsonLines:
             length = len(self._buffer) if end < 0 else end
             if self._skipping or length > self._max_bytes:
                 reported, self._skipping = self._skipping, end < 0
-                self._take(length)
+                passed = self._take(length)
                 if not reported:
-                    raise LineTooLong(f"a line is longer than {self._max_bytes} bytes")
+                    raise LineTooLong(self._max_bytes, opens_object=passed.startswith(b"{"))
                 if end >= 0:
                     continue
             elif end >= 0:

@@ -177,6 +177,24 @@ async def test_an_mcp_child_is_replaced_when_it_fails_to_start_dies_or_freezes(t
         assert "echo" in (await colony.call(call("__list_tools__"))).body["system"]["tools"]["cell"]
 
 
+@pytest.mark.parametrize("names", [["huge"], ["huge", "echo", "huge", "echo"]])
+async def test_an_mcp_childs_answer_past_the_limit_fails_its_call_and_no_other(tmp_path, names):
+    params = {"command": sys.executable, "args": ["-IS", mcp_rogue.__file__], "max_concurrency": 4}
+    async with boot_cell(
+        tmp_path, cell("mcp", params | {"external_timeout_ms": 600_000})
+    ) as colony:
+
+        async def ask(name):
+            answer = await colony.call(call(name))
+            assert ("error_code" in answer.hop) == (name == "huge")
+            assert ("larger than 16777216 bytes" in answer.text) == (name == "huge")
+
+        async with trio.open_nursery() as nursery:
+            for name in names:
+                nursery.start_soon(ask, name)
+        await ask("echo")
+
+
 async def test_an_mcp_endpoint_that_is_down_at_boot_is_found_later(tmp_path):
     port = closed_port()
     config = cell("mcp", {"endpoint": f"http://127.0.0.1:{port}/mcp"})

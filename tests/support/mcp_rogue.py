@@ -69,6 +69,8 @@ def main(down_while):
                 print("e" * 1_000_000, file=sys.stderr)
                 print(json.dumps({"jsonrpc": "2.0", "id": "p", "method": "ping"}), flush=True)
                 assert json.loads(next(sys.stdin)) == {"jsonrpc": "2.0", "id": "p", "result": {}}
+            case "huge":
+                request["params"]["arguments"]["padding"] = "x" * (17 << 20)
             case "change":
                 rogue.pages[None] = (["echo", "fresh"], None)
                 print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
