@@ -159,6 +159,49 @@ def test_five_tasks_are_done_by_keyboard_alone(browser, shop):
     assert applied["status"] == "committed" and "Be kind." in applied["payload_json"]
 
 
+def test_five_tasks_are_done_by_touch_on_a_dark_phone(browser, shop):
+    phone = {"viewport": SIZES["phone"], "has_touch": True, "is_mobile": True}
+    with console(browser, shop.url, "graph", color_scheme="dark", **phone) as page:
+
+        def sees(target, text):
+            expect(target).to_contain_text(text)
+            expect(target).to_be_in_viewport()
+
+        def go(name):
+            page.get_by_role("navigation").get_by_role("link", name=name).tap()
+
+        item(page, "/support").tap()
+        sees(page.get_by_label("Selection"), "customers of a bicycle shop")
+
+        go("Graph")
+        button(page, "Chat").tap()
+        page.keyboard.type("Refund B2")
+        button(page, "Send").tap()
+        sees(page.locator(".exchange .answer"), "seen to order B2")
+
+        go("Inbox")
+        button(page, "Approve").tap()
+        sees(page.locator(".approval"), "Approved.")
+
+        go("Conversations")
+        page.get_by_label("Words").fill("refund")
+        page.keyboard.press("Enter")
+        sees(page.locator(".hit mark"), "Refund")
+        page.locator(".hit").tap()
+        sees(page.locator(".reader"), "bell")
+
+        go("Rewire")
+        item(page, "/support").tap()
+        page.locator(".editor").get_by_label("instructions", exact=True).fill("Be kind.")
+        button(page, "Done").tap()
+        button(page, "Plan").tap()  # Apply now stands where Done was, and ignores a double tap.
+        expect(page.locator(".diff ins")).to_have_text("+Be kind.")
+        button(page, "Apply").tap()
+        sees(page.get_by_text("Committed."), "Committed.")
+    [applied] = shop.get("/colony/mutations")["mutations"]
+    assert applied["status"] == "committed" and "Be kind." in applied["payload_json"]
+
+
 def test_conversations_are_filtered_by_person_agent_and_score(browser, shop):
     ask(shop, "ann", "Refund A7")
     shop.mutate(retune("support", instructions="Never look.")["diff"])
