@@ -18,12 +18,11 @@ from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from colony.runtime.ledger_sync import DELAY_SECONDS
-
 from benchmarks.measuring import cpu_seconds, judge
 from benchmarks.mutation import STORE, write_colony
 from colony.kernel.durable import DurableKernel
 from colony.kernel.values import ActionProposal
+from colony.runtime.gate.ledger_sync import DELAY_SECONDS
 from tests.support.daemon import Daemon
 from tests.support.trees import edge, says, write_json, write_template
 
