@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import uuid
 from typing import Literal
 
@@ -59,3 +61,9 @@ def test_a_bad_value_is_named_by_key_and_never_quoted(raw, message):
     with pytest.raises(Invalid) as caught:
         structure(Sample, raw, closed=True)
     assert str(caught.value) == message
+
+
+def test_a_fork_does_not_repeat_its_parents_ids():
+    script = "import os; from colony.model.ids import new_id; os.fork(); print(new_id())"
+    made = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert len({id_[14:] for id_ in made}) == 2  # All but the time.
