@@ -5,6 +5,7 @@ CEL's error values are `CelError` exceptions. Only `&&`, `||`, `all` and `exists
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from operator import add, eq, ge, gt, le, lt, ne, sub
 
 from attrs import frozen
 
@@ -16,6 +17,10 @@ from colony.cel.tree import Header, Kind, Node, header_read, header_tested
 from colony.cel.values import TYPES, Frame, Value, bind, no_overload, type_of
 
 _TYPES_BY_NAME = {each.name: each for each in TYPES.values()}
+
+# Edges count rounds. Among ints that cannot overflow, Python's operators are CEL's.
+_SMALL = 2**29
+_ON_SMALL_INTS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne, "+": add, "-": sub}
 
 
 def compile_tree(tree: Node, variables: tuple[str, ...] = ()) -> Evaluate:
@@ -94,7 +99,7 @@ def _header(header: Header) -> Evaluate:
         if key not in headers:
             raise CelError(missing, missing_key=True)
         value = headers[key]
-        return bind(value) if type(value) is int else value
+        return bind(value) if type(value) is int and not -_SMALL < value < _SMALL else value
 
     return read
 
@@ -168,7 +173,17 @@ def _binary(symbol: str, left: Evaluate, right: Evaluate, right_tree: Node) -> E
         return lambda context, hop, frame: left(context, hop, frame) == constant
     if type(constant) is str and symbol == "!=":
         return lambda context, hop, frame: left(context, hop, frame) != constant
-    return lambda context, hop, frame: apply(left(context, hop, frame), constant, frame)
+    if type(constant) is not int or abs(constant) >= _SMALL or symbol not in _ON_SMALL_INTS:
+        return lambda context, hop, frame: apply(left(context, hop, frame), constant, frame)
+    direct = _ON_SMALL_INTS[symbol]
+
+    def counting(context: Headers, hop: Headers, frame: Frame) -> Value:
+        value = left(context, hop, frame)
+        if type(value) is int and -_SMALL < value < _SMALL:
+            return direct(value, constant)
+        return apply(value, constant, frame)
+
+    return counting
 
 
 def _logic(symbol: str, decisive: bool, operands: list[Evaluate]) -> Evaluate:

@@ -19,6 +19,7 @@ from colony.cel.values import Frame, type_of
 # A plan reads each condition several times, so all those of the largest diff should fit.
 _CACHED_SHORT, _CACHED_LONG = 24_000, 512
 _SHORT = 200  # characters
+_AS_THEY_ARE = frozenset({str, int, bool})
 _TOO_COSTLY = f"the expression costs more than {MAX_COST} steps: it loops or builds too much"
 _TOO_DEEP = "a value is nested too deeply"
 
@@ -96,7 +97,7 @@ def _as_value(tree: Node, evaluate: Evaluate) -> Callable[[Headers, Headers], Js
         frame = Frame()
         try:
             result = evaluate(context, hop, frame)
-            return result if type(result) is str else to_json(result, frame)
+            return result if type(result) in _AS_THEY_ARE else to_json(result, frame)
         except OverBudget:
             raise CelError(_TOO_COSTLY) from None
         except RecursionError:

@@ -3,7 +3,7 @@
 A fork has its own pid, streams, environment and folder, and takes signals like any process. It
 shares the server's command line, hash seed and imported modules. A test of those, or of how the
 executable starts, passes `fresh=True` to `Daemon` or `run_colony`. COLONY_TEST_FRESH=1 does so
-for every test.
+for every test. Outside pytest nothing forks, since that would blur a benchmark's memory and time.
 """
 
 import atexit
@@ -28,6 +28,7 @@ def can_fork(env, keys):
     changed = {name for name, _ in env.items() ^ _ENVIRONMENT.items()}
     return not (
         env.get("COLONY_TEST_FRESH")
+        or "PYTEST_VERSION" not in os.environ
         or keys.keys() - {"cwd"}
         or any(name.startswith(_READ_AT_START) for name in changed)
     )
