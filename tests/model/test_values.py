@@ -64,6 +64,6 @@ def test_a_bad_value_is_named_by_key_and_never_quoted(raw, message):
 
 
 def test_a_fork_does_not_repeat_its_parents_ids():
-    script = "import os; from colony.model.ids import new_id; os.fork(); print(new_id())"
+    script = "import os, colony.model.ids as i; os.fork(); os.write(1, f'{i.new_id()} '.encode())"
     made = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert len({id_[14:] for id_ in made}) == 2  # All but the time.
