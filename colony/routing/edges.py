@@ -20,8 +20,6 @@ from colony.routing.index import EdgeIndex
 # Fewer edges are tried sooner than they are looked up.
 _WORTH_AN_INDEX = 8
 
-_NESTING = frozenset({dict, list})
-
 _new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 _Rewrite = Callable[[JsonObject, JsonObject, JsonObject], JsonObject]
@@ -167,7 +165,7 @@ def _rewrite(sets: Sequence[tuple[str, str]], deletes: Sequence[str]) -> _Rewrit
         for key, value in values:
             new[key] = result = value(context, hop)
             # In a cycle, a modifier could wrap a header once more each time round.
-            if type(result) in _NESTING and not is_storable(result):
+            if isinstance(result, (dict, list)) and not is_storable(result):
                 raise CelError(f"the value for {key} is nested more than {MAX_DEPTH} deep")
         for key in deletes:
             new.pop(key, None)
