@@ -30,6 +30,7 @@ class Row(NamedTuple):
     nodes: dict = {}  # noqa: RUF012
     files: dict = {}  # noqa: RUF012
     accepted: str = "^20[02]"
+    mb: int = 512  # the most memory at the limit
     past: int | None = None  # where the limit is on work, and so not exact in this size
 
 
@@ -495,7 +496,7 @@ ROWS = [
     ),
     Row("document-text", 20 * MIB, long_text, "cannot read", *FOLDER),
     Row("document-markup", 100_000, headings, "cannot read", *FOLDER, past=100_010),
-    Row("script-bytes", 64 * MIB, number, "script_failed", script(PRINT_BYTES)),
+    Row("script-bytes", 64 * MIB, number, "script_failed", script(PRINT_BYTES), mb=640),
     Row("script-values", 2_000_000, number, "JSON may hold", script(PRINT_VALUES)),
     Row("script-messages", 20_000, number, "emissions; all", MULTI),
     Row(

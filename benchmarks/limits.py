@@ -33,7 +33,6 @@ from tests.support.trees import write_tree
 
 MAX_REFUSAL_SECONDS = 1
 MAX_REFUSAL_MB = 512
-MAX_ACCEPTED_MB = 640
 MAX_STALL_SECONDS = 2.5  # half of what trips the watchdog
 MAX_RATIO = 20  # for ten times the input; quadratic work gives 100
 NOISE_SECONDS = 0.05
@@ -107,8 +106,8 @@ def misses(row, within, past, ratio):
         yield f"past the limit it answered {past.answer[:150]} ... {past.answer[-350:]}"
     if past.cpu > MAX_REFUSAL_SECONDS:
         yield f"the refusal took more than {MAX_REFUSAL_SECONDS} s"
-    if within.mb > MAX_ACCEPTED_MB or past.mb > MAX_REFUSAL_MB:
-        yield f"more than {MAX_ACCEPTED_MB} MB at the limit, or {MAX_REFUSAL_MB} MB past it"
+    if within.mb > row.mb or past.mb > MAX_REFUSAL_MB:
+        yield f"more than {row.mb} MB at the limit, or {MAX_REFUSAL_MB} MB past it"
     if max(within.stall, past.stall) > MAX_STALL_SECONDS:
         yield f"the loop stood for more than {MAX_STALL_SECONDS} s"
     if ratio > MAX_RATIO:
